@@ -1,0 +1,1 @@
+"""Quasiparticle interference analysis for scanning tunnelling microscopy."""

@@ -1,0 +1,165 @@
+"""The one data type: a stack of maps with its axes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.lattice import Lattice, Pair
+
+if TYPE_CHECKING:
+    import xarray
+
+Space = Literal["real", "q"]
+
+
+def read_only(array: ArrayLike, dtype: type) -> np.ndarray:
+    """A contiguous view that cannot be written to; the caller's own array stays writable."""
+    view: np.ndarray = np.ascontiguousarray(array, dtype=dtype).view()
+    view.flags.writeable = False
+    return view
+
+
+@dataclass(frozen=True)
+class Frame:
+    """Where a map lies in the scanner's coordinates: its point x = y = 0, and its clockwise angle."""
+
+    origin_nm: Pair = (0.0, 0.0)
+    angle_deg: float = 0.0
+
+    @property
+    def _axes(self) -> np.ndarray:
+        cos, sin = np.cos(np.radians(self.angle_deg)), np.sin(np.radians(self.angle_deg))
+        return np.array([[cos, -sin], [sin, cos]])
+
+    def to_scanner(self, points_nm: ArrayLike) -> np.ndarray:
+        """Rows of (x, y) in the map, as rows of (X, Y) in the scanner."""
+        return np.asarray(points_nm) @ self._axes + self.origin_nm
+
+    def from_scanner(self, points_nm: ArrayLike) -> np.ndarray:
+        return (np.asarray(points_nm) - self.origin_nm) @ self._axes.T
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Cube:
+    """Maps indexed (energy, y, x), with row 0 at the bottom and NaN where nothing was measured.
+
+    `energy` ascends and is in `energy_unit`. `x` and `y` are evenly spaced, in `axis_unit`;
+    in q space q = 0 is at index n // 2. `steps` records the steps that made the cube, estimates pinned.
+    """
+
+    values: np.ndarray
+    energy: np.ndarray
+    x: np.ndarray
+    y: np.ndarray
+    unit: str = ""
+    name: str = ""
+    space: Space = "real"
+    length_unit: str = "nm"
+    sweep: str = "Bias"
+    energy_unit: str = "V"
+    lattice: Lattice | None = None
+    frame: Frame = Frame()
+    inferred: np.ndarray | None = None  # (y, x), true where a pixel was reconstructed and not measured
+    steps: tuple[Mapping[str, Any], ...] = ()
+
+    def __post_init__(self) -> None:
+        precision = np.complex64 if np.iscomplexobj(self.values) else np.float32
+        object.__setattr__(self, "values", read_only(self.values, precision))
+        for axis in ("energy", "x", "y"):
+            object.__setattr__(self, axis, read_only(getattr(self, axis), np.float64))
+        if self.inferred is not None:
+            object.__setattr__(self, "inferred", read_only(self.inferred, np.bool_))
+        expected = (self.energy.size, self.y.size, self.x.size)
+        if self.values.shape != expected:
+            raise QpiStudioError(f"The values have shape {self.values.shape}, but (energy, y, x) is {expected}.")
+
+    @classmethod
+    def from_array(
+        cls,
+        values: ArrayLike,
+        energy: ArrayLike | None = None,
+        pixel_nm: float | Pair | None = None,
+        *,
+        unit: str = "",
+        name: str = "",
+    ) -> "Cube":
+        """Copy an image (y, x) or a stack (energy, y, x) into a real-space cube.
+
+        `energy` is in volts, in any order; without it layers are numbered. `pixel_nm` is one
+        number or (dx, dy); without it lengths are in pixels.
+        """
+        stack = np.array(values, ndmin=3, copy=None)
+        if stack.ndim != 3 or not stack.size or stack.dtype.kind not in "biufc":
+            raise QpiStudioError(f"A cube needs numbers indexed (energy, y, x), not {stack.dtype} {stack.shape}.")
+        sweep = np.arange(len(stack)) if energy is None else np.atleast_1d(np.asarray(energy, dtype=float))
+        if sweep.shape != (len(stack),) or not np.isfinite(sweep).all():
+            raise QpiStudioError(f"The {len(stack)} layers need {len(stack)} finite energies; {sweep.size} were given.")
+        dx, dy = np.broadcast_to(1.0 if pixel_nm is None else pixel_nm, 2)
+        if not (0 < dx < np.inf and 0 < dy < np.inf):
+            raise QpiStudioError(f"The pixel size must be positive, not {pixel_nm}.")
+        order = np.argsort(sweep, kind="stable")
+        return cls(
+            stack[order],
+            sweep[order],
+            x=dx * np.arange(stack.shape[2]),
+            y=dy * np.arange(stack.shape[1]),
+            unit=unit,
+            name=name,
+            length_unit="px" if pixel_nm is None else "nm",
+            sweep="Layer" if energy is None else "Bias",
+            energy_unit="" if energy is None else "V",
+        )
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.values.shape
+
+    @property
+    def axis_unit(self) -> str:
+        return self.length_unit if self.space == "real" else f"rad/{self.length_unit}"
+
+    @property
+    def pixel(self) -> Pair:
+        """(dx, dy) in `axis_unit`. An axis of one point borrows the other's spacing."""
+        dx, dy = (float(np.ptp(axis)) / max(axis.size - 1, 1) for axis in (self.x, self.y))
+        return dx or dy or 1.0, dy or dx or 1.0
+
+    def replace(self, **changes: Any) -> "Cube":
+        return replace(self, **changes)
+
+    def layers(self, indices: ArrayLike) -> "Cube":
+        """The cube of the given layers. A run of neighbours shares this cube's memory."""
+        wanted = np.atleast_1d(indices)
+        is_run = wanted.size and wanted[0] >= 0 and (np.diff(wanted) == 1).all()
+        chosen = slice(wanted[0], wanted[-1] + 1) if is_run else wanted
+        return self.replace(values=self.values[chosen], energy=self.energy[chosen])
+
+    def nearest_layer(self, energy: float) -> int:
+        return int(np.abs(self.energy - energy).argmin())
+
+    def magnitude(self) -> "Cube":
+        """|values| of a complex cube. A real cube keeps its signs."""
+        return self.replace(values=np.abs(self.values)) if np.iscomplexobj(self.values) else self
+
+    def to_xarray(self) -> "xarray.DataArray":
+        """The cube with labelled axes, for notebooks. Needs the package xarray."""
+        import xarray
+
+        x, y = ("x", "y") if self.space == "real" else ("qx", "qy")
+        coords = {
+            "energy": ("energy", self.energy, {"units": self.energy_unit, "long_name": self.sweep}),
+            y: (y, self.y, {"units": self.axis_unit}),
+            x: (x, self.x, {"units": self.axis_unit}),
+        }
+        return xarray.DataArray(self.values, coords, ("energy", y, x), self.name or None, {"units": self.unit})
+
+    def __repr__(self) -> str:
+        layers, ny, nx = self.shape
+        return (
+            f"<Cube {self.name!r} in {self.unit or 'no unit'}: {nx} × {ny} in {self.space} space, "
+            f"{layers} layers from {self.energy[0]:.4g} to {self.energy[-1]:.4g} {self.energy_unit}>"
+        )

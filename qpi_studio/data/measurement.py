@@ -1,0 +1,102 @@
+"""A snapshot of a file: its header, its channels and the role that each plays."""
+
+import uuid
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from threading import RLock
+
+from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress, silent
+
+Reader = Callable[[Progress], Cube | Points]
+ROLES = ("conductance", "current", "topography")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Measurement:
+    """Channels are read on first use, and all stop at the same record even if the file has grown since."""
+
+    readers: Mapping[str, Reader]
+    channels: tuple[str, ...]  # as the file spells them; `available` adds the derived ones
+    roles: Mapping[str, str]
+    fingerprint: str  # of the content, record count included
+    path: Path | None = None
+    header: Mapping[str, str] = field(default_factory=dict)
+    facts: Mapping[str, object] = field(default_factory=dict)  # size, sweep and so on, for people to read
+    space: Space = "real"
+    _loaded: dict[str, Cube | Points] = field(default_factory=dict)
+    _lock: RLock = field(default_factory=RLock)
+
+    @classmethod
+    def holding(cls, data: Cube | Points) -> "Measurement":
+        """A measurement of one channel that is already in memory."""
+        name = data.name or "Data"
+        space = data.space if isinstance(data, Cube) else "real"
+        return cls({name: lambda _: data}, (name,), {"conductance": name}, uuid.uuid4().hex, space=space)
+
+    @property
+    def name(self) -> str:
+        return self.path.name if self.path else "The data"
+
+    @property
+    def available(self) -> tuple[str, ...]:
+        """The file's channels, its per-pixel parameters and the numerical derivative of the current."""
+        return tuple(self.readers)
+
+    def channel_for(self, role: str) -> str:
+        """The channel that plays a role ("map" is the conductance), or that has this name in any letter case."""
+        wanted = "conductance" if role == "map" else role
+        if wanted in self.roles:
+            return self.roles[wanted]
+        if wanted in ROLES:
+            raise QpiStudioError(f"{self.name} has no {wanted} channel.")
+        if wanted in self.readers:
+            return wanted
+        for name in self.readers:
+            if _plain(wanted) in (_plain(name), _plain(name.rsplit(" (", 1)[0])):
+                return name
+        raise QpiStudioError(f"{self.name} has no channel {role!r}. It has: {'; '.join(self.readers)}.")
+
+    def roles_of(self, role: str) -> list[str]:
+        """`role`, and every other role that the same channel plays."""
+        name = self.channel_for(role)
+        return [role, *(other for other, channel in self.roles.items() if channel == name)]
+
+    def with_roles(self, **roles: str | None) -> "Measurement":
+        """The same snapshot with other channels in some roles. None keeps the guess."""
+        chosen = {role: self.channel_for(name) for role, name in roles.items() if name}
+        return replace(self, roles={**self.roles, **chosen})
+
+    def read(self, name: str, progress: Progress = silent) -> Cube | Points:
+        name = self.channel_for(name)
+        if name not in self._loaded:
+            with self._lock:
+                if name not in self._loaded:
+                    self._loaded[name] = self.readers[name](progress)
+        return self._loaded[name]
+
+    def __getitem__(self, name: str) -> Cube | Points:
+        return self.read(name)
+
+    @property
+    def conductance(self) -> Cube | Points:
+        """The best guess at dI/dV; where there is none, the channel that holds the picture."""
+        return self.read("conductance")
+
+    @property
+    def current(self) -> Cube | Points:
+        return self.read("current")
+
+    @property
+    def topography(self) -> Cube | Points:
+        return self.read("topography")
+
+    def __repr__(self) -> str:
+        return f"<Measurement {self.name}: {'; '.join(self.channels)}>"
+
+
+def _plain(name: str) -> str:
+    return " ".join(name.replace("_", " ").lower().split())

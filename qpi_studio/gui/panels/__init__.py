@@ -1,0 +1,1 @@
+"""The panels docked at the sides of the window."""

@@ -1,0 +1,1 @@
+"""The linked pictures in the middle of the window."""

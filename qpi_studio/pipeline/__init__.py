@@ -1,0 +1,1 @@
+"""Steps, cuts and fits, the recipe that lists them, and the runner."""

@@ -1,0 +1,220 @@
+"""The runner. A stage stands for the data after some steps, and computes only the layers asked of it."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.pipeline.cache import Cache, chain
+from qpi_studio.pipeline.report import Report
+from qpi_studio.pipeline.step import Context, CubeStep, LayerStep, Step
+
+Data = Measurement | Cube | Points
+BLOCK_PIXELS = 2**22  # a block of layers this large stays in the processor's cache or near it
+
+
+@dataclass(frozen=True)
+class Run:
+    """What the stages of one job share."""
+
+    cache: Cache = field(default_factory=Cache)
+    progress: Progress = silent
+    inputs: Mapping[str, Measurement] = field(default_factory=dict)
+
+
+class Stage:
+    """One channel after `steps`. Building a stage computes nothing."""
+
+    key: str
+    run: Run
+    space: Space
+    steps: tuple[Step, ...]
+    measurement: Measurement
+    role: str
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.cube().energy
+
+    @property
+    def report(self) -> Report | None:
+        """What the last step estimated."""
+        return None
+
+    def cube(self) -> Cube:
+        raise NotImplementedError
+
+    def layers(self, indices: ArrayLike) -> Cube:
+        return self.cube().layers(indices)
+
+    def points(self) -> Points | None:
+        """The spectra, if they lie at scattered positions and no step has put them on a grid."""
+        return None
+
+    def channel(self, role: str) -> "Stage":
+        """Another channel ("topography", "current" or a name) after those steps that move pixels."""
+        return Source(self.measurement, self.run, role)
+
+    def input(self, name: str) -> "Stage":
+        """One of the recipe's named inputs, after the same steps as this stage."""
+        if name not in self.run.inputs:
+            raise QpiStudioError(f"The recipe has no input named {name!r}.")
+        return Source(self.run.inputs[name], self.run).then(*self.steps)
+
+    def then(self, *steps: Step) -> "Stage":
+        stage = self
+        for step in steps:
+            if step.enabled:
+                stage = _after(stage, step)
+        return stage
+
+    def history(self) -> list["Stage"]:
+        """The source and each stage from there to this one."""
+        return [self]
+
+
+class Source(Stage):
+    """A channel as it was measured."""
+
+    def __init__(self, data: Data, run: Run | None = None, role: str = "map") -> None:
+        self.measurement = data if isinstance(data, Measurement) else Measurement.holding(data)
+        self.run, self.role, self.steps = run or Run(), role, ()
+        self.space = data.space if isinstance(data, Cube) else self.measurement.space
+        self.name = self.measurement.channel_for(role)
+        self.key = chain(self.measurement.fingerprint, self.name, sorted(self.measurement.roles.items()))
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.measurement.read(self.name, self.run.progress).energy
+
+    def points(self) -> Points | None:
+        data = self.measurement.read(self.name, self.run.progress)
+        return data if isinstance(data, Points) else None
+
+    def cube(self) -> Cube:
+        data = self.measurement.read(self.name, self.run.progress)
+        if isinstance(data, Points):
+            raise QpiStudioError("These spectra lie at scattered positions. Put a Reconstruct step first.")
+        return data
+
+
+class Processed(Stage):
+    """The result of one step on another stage."""
+
+    def __init__(self, source: Stage, step: Step, leader: "Processed | None") -> None:
+        self.source, self.step = source, step
+        self.leader = leader  # for a second channel: the stage of the analysed one, whose estimates it shares
+        self.run, self.measurement, self.role = source.run, source.measurement, source.role
+        self.steps = (*source.steps, step)
+        self.space = step.gives or source.space
+        inputs = [source.input(name).key for name in step.input_names()]
+        self.key = chain(source.key, step.record(), inputs, leader and leader.key)
+
+    @property
+    def acts(self) -> bool:
+        return any(self.step.acts_on(role) for role in self.measurement.roles_of(self.role))
+
+    def channel(self, role: str) -> Stage:
+        if self.leader:
+            return self.leader.channel(role)
+        source = self.source.channel(role)
+        follows = any(self.step.acts_on(other) for other in self.measurement.roles_of(role) if other != "map")
+        return _after(source, self.step, self) if follows else source
+
+    def history(self) -> list[Stage]:
+        return [*self.source.history(), self]
+
+    def _stamped(self, cube: Cube, report: Report | None, earlier: Iterable[Mapping[str, Any]]) -> Cube:
+        pinned = self.step.replace(**report.pins()) if report else self.step
+        return cube.replace(steps=(*earlier, pinned.record()))
+
+
+class Layered(Processed):
+    step: LayerStep
+
+    @cached_property
+    def _kept(self) -> np.ndarray:
+        return self.step.kept_layers(self.source)
+
+    @property
+    def energy(self) -> np.ndarray:
+        return self.source.energy[self._kept]
+
+    @cached_property
+    def report(self) -> Report | None:
+        if self.leader:
+            return self.leader.report
+        key = chain(self.key, "report")
+        if (report := self.run.cache.get(key)) is None:
+            self.run.progress(0.0, self.step.title)
+            report = self.step.estimate(self.source)
+            self.run.cache.put(key, report)
+        return report
+
+    def layers(self, indices: ArrayLike) -> Cube:
+        if (whole := self.run.cache.get(self.key)) is not None:
+            return whole.layers(indices)
+        wanted = self._kept[np.atleast_1d(indices)]
+        block = self.source.layers(wanted)
+        result = self.step.apply(block, Context(self.source, wanted, self.report)) if self.acts else block
+        return self._stamped(result, self.report, block.steps)
+
+    def blocks(self) -> Iterable[tuple[slice, Cube]]:
+        """All layers, a few at a time, so that no earlier stage is ever held whole."""
+        count, start, size = self._kept.size, 0, 1
+        while start < count:
+            self.run.progress(start / count, self.step.title)
+            stop = min(start + size, count)
+            block = self.layers(np.arange(start, stop))
+            yield slice(start, stop), block
+            start, size = stop, max(4, BLOCK_PIXELS // block.values[0].size)
+
+    def cube(self) -> Cube:
+        if (whole := self.run.cache.get(self.key)) is not None:
+            return whole
+        values = None
+        for where, block in self.blocks():
+            if values is None:
+                values = np.empty((self._kept.size, *block.shape[1:]), block.values.dtype)
+            values[where] = block.values
+        return block.replace(values=values, energy=self.energy)
+
+
+class Whole(Processed):
+    step: CubeStep
+
+    @property
+    def is_done(self) -> bool:
+        return self.run.cache.get(self.key) is not None
+
+    @cached_property
+    def result(self) -> tuple[Cube, Report | None]:
+        if (result := self.run.cache.get(self.key)) is None:
+            self.run.progress(0.0, self.step.title)
+            cube, report = self.step.apply(self.source, self.run.progress)
+            earlier = () if self.source.points() is not None else self.source.layers(0).steps
+            result = self._stamped(cube, report, earlier), report
+            self.run.cache.put(self.key, result, costly=True)
+        return result
+
+    @property
+    def report(self) -> Report | None:
+        return self.result[1]
+
+    def cube(self) -> Cube:
+        return self.result[0]
+
+
+def _after(source: Stage, step: Step, leader: Processed | None = None) -> Stage:
+    if step.takes not in (None, source.space):
+        place = "before" if step.takes == "real" else "after"
+        raise QpiStudioError(f"{step.title} works in {step.takes} space. Put it {place} the Fourier transform.")
+    return (Whole if isinstance(step, CubeStep) else Layered)(source, step, leader)

@@ -1,0 +1,69 @@
+"""The two kinds of step: those that work block by block, and those that need every layer at once."""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any, ClassVar
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.progress import Progress
+from qpi_studio.pipeline.declared import Declared, setting
+from qpi_studio.pipeline.report import Report
+
+if TYPE_CHECKING:
+    from qpi_studio.pipeline.stage import Stage
+
+
+class Step(Declared):
+    """One operation in a recipe. The docstring of a subclass is its help text."""
+
+    takes: ClassVar[Space | None] = "real"  # None takes either
+    gives: ClassVar[Space | None] = None  # None keeps the input's space
+    rank: ClassVar[int] = 50  # the window inserts a new step before the first of higher rank
+
+    enabled: bool = setting(True, "Enabled", "A disabled step stays in the recipe and does nothing.")
+
+    def acts_on(self, role: str) -> bool:
+        """Whether the step changes a channel: "map" (the one analysed), "topography", "current" or a name.
+
+        A step that moves pixels says yes to all, so that channels stay aligned.
+        """
+        return role == "map"
+
+    def input_names(self) -> tuple[str, ...]:
+        """The recipe's named inputs that this step reads through `Stage.input`."""
+        return ()
+
+
+@dataclass(frozen=True)
+class Context:
+    """What a `LayerStep` may need beside its block."""
+
+    source: "Stage"  # the step's input, from which other layers and channels can be drawn
+    layers: np.ndarray  # the block's layers in `source`
+    report: Any  # what `estimate` returned
+
+
+class LayerStep(Step):
+    """Estimates once, then applies to any block of layers, so that the layer on screen can come first.
+
+    An output layer needs its own input layer. A step that needs another one too, such as
+    the partner at -E, draws it from `context.source`.
+    """
+
+    def estimate(self, source: "Stage") -> Report | None:
+        return None
+
+    def kept_layers(self, source: "Stage") -> np.ndarray:
+        """The input layer at which each output layer sits."""
+        return np.arange(source.energy.size)
+
+    def apply(self, block: Cube, context: Context) -> Cube:
+        raise NotImplementedError
+
+
+class CubeStep(Step):
+    """Needs all layers at once. It runs as a long job, and its result is kept in the workspace."""
+
+    def apply(self, source: "Stage", progress: Progress) -> tuple[Cube, Report | None]:
+        raise NotImplementedError

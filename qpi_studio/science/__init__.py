@@ -1,0 +1,1 @@
+"""Physics and numerics: arrays in, arrays out."""

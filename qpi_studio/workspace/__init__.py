@@ -1,0 +1,1 @@
+"""Everything that the user has open, as one immutable value and as a file."""
