@@ -1,0 +1,1 @@
+"""The fits that a recipe can hold."""

@@ -1,0 +1,1 @@
+"""From features in a cut or a q-space map to peaks, bands and Fermi surfaces."""
