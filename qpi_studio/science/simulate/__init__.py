@@ -1,6 +1,6 @@
 """Simulated QPI with its ground truth."""
 
-from qpi_studio.science.simulate.dilute import simulate
+from qpi_studio.science.simulate.grid import simulate
 from qpi_studio.science.simulate.sample import Material, Scatterer, Sheet
 from qpi_studio.science.simulate.scan import Scan
 from qpi_studio.science.simulate.tunnelling import Simulated

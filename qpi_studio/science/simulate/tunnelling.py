@@ -1,5 +1,6 @@
 """From a density of states to what the microscope records, and the truth that goes with it."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -26,16 +27,12 @@ class Simulated:
     background: np.ndarray  # dI/dV of the clean material at each energy, in S
     displacement_nm: np.ndarray  # (ux, uy) on each pixel: the pixel at r saw the sample at r − u
     lattice: Lattice
+    amplitude: Callable[..., np.ndarray]  # gives |FFT| of all the ripples without speckle, indexed like `response`
 
     def response(self, kind: int = 0) -> np.ndarray:
         """The complex transform of one defect's pattern about its own centre, with q = 0 at index n // 2."""
         centred = scipy.fft.ifftshift(self.singles[kind].values, axes=(1, 2))
         return scipy.fft.fftshift(scipy.fft.fft2(centred, norm="forward"), axes=(1, 2))
-
-    def amplitude(self) -> np.ndarray:
-        """The |FFT| of the ripples without speckle: the kinds of defect add in power."""
-        counts = (max(len(places), 1) for places in self.defects_nm)
-        return np.sqrt(sum(count * np.abs(self.response(kind)) ** 2 for kind, count in enumerate(counts)))
 
 
 def integration_nodes(energies: np.ndarray, setpoint_v: float | None, broadening_ev: float) -> np.ndarray:

@@ -1,0 +1,108 @@
+"""A whole simulated grid: the defects, their ripples, and the measurement."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import scipy
+from numpy.typing import ArrayLike
+
+from qpi_studio.data.errors import SettingsError
+from qpi_studio.data.progress import Progress, part, silent
+from qpi_studio.science.simulate.canvas import Canvas
+from qpi_studio.science.simulate.disorder import DisorderedLattice
+from qpi_studio.science.simulate.green import Propagator
+from qpi_studio.science.simulate.sample import Material, Scatterer
+from qpi_studio.science.simulate.scan import Scan, displacement
+from qpi_studio.science.simulate.scattering import ripples
+from qpi_studio.science.simulate.tunnelling import Simulated, integration_nodes, record
+
+MARGIN = 0.3  # of the frame; it sets how far a defect's ripples are followed
+
+
+def simulate(
+    material: Material,
+    scatterers: Sequence[Scatterer],
+    scan: Scan,
+    energies: ArrayLike,
+    *,
+    many_impurity: bool = False,
+    seed: int = 0,
+    progress: Progress = silent,
+) -> Simulated:
+    """Simulate a spectroscopic grid, and the T-matrix pattern of one defect of each kind as its ground truth.
+
+    Parameters
+    ----------
+    energies : array_like
+        In eV from the Fermi level, evenly spaced or not. The layers come out in ascending order.
+    many_impurity : bool
+        Solve the disordered lattice as a whole, with all scattering between defects, which takes about a second
+        for each energy at 200 × 200 sites. Otherwise each defect scatters on its own and the ripples add.
+    seed : int
+        Sets the defects' positions, the drift and the noise, each independently of the others' settings.
+    """
+    energies = np.unique(np.asarray(energies, dtype=float))
+    if not (scatterers and energies.size and np.isfinite(energies).all()):
+        raise SettingsError("A simulation needs a kind of scatterer and at least one finite energy.")
+    placing, drifting, noisy = np.random.default_rng(seed).spawn(3)
+    nodes = integration_nodes(energies, scan.setpoint_v, material.broadening_ev)
+    canvas = Canvas(material, nodes, scan, 0.0 if many_impurity else MARGIN)
+    drift = displacement(scan, drifting)
+    seen = scan.to_crystal(scan.points - drift)
+    steady = canvas.viewer(scan.to_crystal(scan.points))
+    drifted = canvas.viewer(seen) if scan.drift_nm else steady
+    occupied = np.array([canvas.place(scatterer, placing) for scatterer in scatterers])
+    structure = scipy.fft.rfft2(occupied)
+
+    widest = canvas.sites.footprint(max(scatterer.width_nm for scatterer in scatterers))
+    beyond = [max(reach, span.max()) + span.max() for reach, span in zip(canvas.reach, widest[:2], strict=True)]
+    propagator = Propagator(material, nodes, canvas.sites, (beyond[0], beyond[1]))
+    lattice = DisorderedLattice(propagator, scatterers, occupied) if many_impurity else None
+    density, clean = np.empty((nodes.size, *seen.shape), np.float32), np.empty(nodes.size)
+    singles = np.empty((len(scatterers), energies.size, *seen.shape), np.float32)
+    patterns = {}
+    for done, index in enumerate(np.abs(nodes).argsort()):  # +E next to −E, since they can share a solution
+        energy = nodes[index]
+        waiting = part(progress, 0.95 * done / nodes.size, 0.95 * (done + 1) / nodes.size)
+        green = propagator(energy)
+        clean[index] = propagator.density(green)
+        spectra = [canvas.spectrum(ripples(green, propagator, kind, canvas.reach, waiting)) for kind in scatterers]
+        together = lattice.ripples(energy, clean[index], waiting) if lattice else (structure * spectra).sum(axis=0)
+        density[index] = canvas.view(drifted, together)
+        if energy in energies:
+            patterns[energy] = spectra
+            singles[:, energies.searchsorted(energy)] = [canvas.view(steady, spectrum) for spectrum in spectra]
+
+    progress(0.95)
+    layers = nodes.searchsorted(energies)
+    noise = scan.noise * np.sqrt(np.mean([density[layer].var() for layer in layers]))
+    _add_crystal(density, clean, nodes, material, seen, scan.atoms)
+    channels, scale = record(density, nodes, energies, scan, noise, noisy)
+    singles *= scale
+    defects = tuple(canvas.in_frame(sites) for sites in occupied)
+    counts = [max(len(places), 1) for places in defects]
+
+    def amplitude(progress: Progress = silent) -> np.ndarray:
+        return scale * np.sqrt(canvas.mean_power([patterns[energy] for energy in energies], counts, progress))
+
+    return Simulated(
+        *channels,
+        singles=tuple(scan.cube(single, energies, "S", "One defect") for single in singles),
+        defects_nm=defects,
+        background=scale * clean[layers],
+        displacement_nm=np.array([drift.real, drift.imag], np.float32),
+        lattice=material.lattice(scan.angle_deg),
+        amplitude=amplitude,
+    )
+
+
+def _add_crystal(
+    density: np.ndarray, clean: np.ndarray, nodes: np.ndarray, material: Material, seen: np.ndarray, contrast: float
+) -> None:
+    """Add the clean density of states, with its atoms."""
+    peaks = material.lattice().bragg_peaks
+    atoms = np.mean([np.cos(qx * seen.real + qy * seen.imag) for qx, qy in peaks[: len(peaks) // 2]], 0, np.float32)
+    # A contrast that was the same at every energy would be cancelled entirely by the feedback.
+    contrasts = contrast * (1 - 0.5 * nodes / (np.abs(nodes).max() or 1.0))
+    for layer, level, share in zip(density, clean.tolist(), contrasts.tolist(), strict=True):
+        layer += level * (1 + share * atoms)

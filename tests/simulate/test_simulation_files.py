@@ -1,0 +1,83 @@
+import json
+
+import h5py
+import numpy as np
+import pytest
+
+from qpi_studio.data.cube import Cube, Frame
+from qpi_studio.data.errors import Cancelled, FileError, SettingsError
+from qpi_studio.io.write_3ds import write_3ds
+from qpi_studio.pipeline.simulation import Simulation, truth_path
+from qpi_studio.pipeline.simulation_presets import PRESETS, preset
+
+SMALL = Simulation(pixels=24, rows=16, layers=5, broadening_ev=0.02, defect_percent=5, setpoint_v=0.1, drift_nm=0.1)
+
+
+@pytest.fixture
+def nanonis_grid(monkeypatch):
+    monkeypatch.setattr(np, "float", float, raising=False)  # names that nanonispy uses and numpy has dropped
+    monkeypatch.setattr(np, "int", int, raising=False)
+    return pytest.importorskip("nanonispy").read.Grid
+
+
+def test_nanonispy_reads_a_simulated_grid(tmp_path, nanonis_grid):
+    result, grid = SMALL.run(), nanonis_grid(str(SMALL.write(tmp_path / "map.3ds")))
+    assert grid.header["size_xy"] == pytest.approx([24 * 0.12e-9, 16 * 0.12e-9], abs=1e-15)
+    assert grid.signals["sweep_signal"] == pytest.approx(SMALL.energies, abs=1e-7)
+    assert np.array_equal(grid.signals["topo"], result.topography.values[0])
+    assert np.array_equal(grid.signals["Current (A)"].transpose(2, 0, 1), result.current.values)
+    assert np.array_equal(grid.signals["LI Demod 1 X (A)"].transpose(2, 0, 1), 1e-3 * result.conductance.values)
+
+
+def test_a_turned_frame_is_written_clockwise_about_its_centre(tmp_path, nanonis_grid):
+    cube = Cube.from_array(np.ones((2, 3, 5)), [0, 1], 2.0).replace(frame=Frame((10, 20), 90))
+    write_3ds(tmp_path / "a.3ds", {"Current (A)": cube}, cube.layers(0), header={"Comment": 'a "b"'})
+    grid = nanonis_grid(str(tmp_path / "a.3ds"))
+    assert 1e9 * np.array(grid.header["pos_xy"]) == pytest.approx([12, 16])
+    assert 1e9 * grid.signals["params"][0, -1, 2:4] == pytest.approx([10, 12])
+    assert (grid.header["angle"], grid.header["comment"]) == (90, "a 'b'")
+
+
+def test_the_ground_truth_lies_beside_the_grid_and_repeats_the_run(tmp_path):
+    path = SMALL.write(tmp_path / "map.3ds")
+    assert sorted(item.name for item in tmp_path.iterdir()) == ["map.3ds", "map.truth.h5"]
+    with h5py.File(truth_path(path)) as truth:
+        result = Simulation.from_record(json.loads(truth.attrs["settings"])).run()
+        assert truth.attrs["version"] == 1
+        assert np.array_equal(truth["single"], 1e-3 * result.singles[0].values)
+        assert np.array_equal(truth["defects"], result.defects_nm[0])
+        assert truth["qy"][8:10] == pytest.approx([0, 2 * np.pi / (16 * 0.12)])
+
+
+def test_a_cancelled_run_keeps_the_earlier_files(tmp_path):
+    def cancel_while_writing(fraction, message="", preview=None):
+        if fraction > 0.85:
+            raise Cancelled
+
+    SMALL.write(tmp_path / "map.3ds")
+    before = {item: item.read_bytes() for item in tmp_path.iterdir()}
+    with pytest.raises(Cancelled):
+        SMALL.replace(seed=1).write(tmp_path / "map.3ds", cancel_while_writing)
+    assert {item: item.read_bytes() for item in tmp_path.iterdir()} == before
+
+
+def test_bad_settings_and_paths_are_refused(tmp_path):
+    with pytest.raises(FileError, match="cannot be written"):
+        SMALL.write(tmp_path / "absent" / "map.3ds")
+    with pytest.raises(SettingsError, match="highest bias"):
+        Simulation(first_v=0.2)
+    with pytest.raises(SettingsError, match="surface-state"):
+        preset("silver")
+
+
+@pytest.mark.parametrize("name", PRESETS)
+def test_every_preset_shows_ripples(name):
+    g = preset(name, pixels=20, layers=2).run().conductance.values[-1].astype(float)
+    assert 1e-3 < g.std() / g.mean() < 1
+
+
+def test_hidden_settings_have_no_effect():
+    cone = preset("dirac", pixels=16, layers=1)
+    changes = {"gap_ev": 0.1, "mass": 3, "model": "many-impurity", "second_onset_ev": 0.1, "orbital_width": 0.5}
+    assert not any(cone.applies(name) for name in changes)
+    assert np.array_equal(cone.run().conductance.values, cone.replace(**changes).run().conductance.values)
