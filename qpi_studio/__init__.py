@@ -1,1 +1,21 @@
 """Quasiparticle interference analysis for scanning tunnelling microscopy."""
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import Cancelled, FileError, NoLatticeError, QpiStudioError, SettingsError
+from qpi_studio.data.lattice import Lattice
+from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.points import Points
+from qpi_studio.io.load import load
+from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.cuts import ArcCut, LineCut, PathCut, RadialCut
+from qpi_studio.pipeline.exports import Contrast, CubeFile, Figure, FitTables
+from qpi_studio.pipeline.fits.peaks import PeakFit
+from qpi_studio.pipeline.recipe import Recipe
+from qpi_studio.pipeline.simulation import Simulation
+from qpi_studio.pipeline.simulation_presets import preset as simulation_preset
+from qpi_studio.pipeline.steps.drift import CorrectDrift
+from qpi_studio.pipeline.steps.fourier import Fourier, SuppressCore, Symmetrize
+from qpi_studio.pipeline.steps.geometry import Affine, Crop, Level
+from qpi_studio.pipeline.steps.lattice import FindLattice
+from qpi_studio.pipeline.steps.normalize import Normalize
+from qpi_studio.version import __version__

@@ -42,4 +42,6 @@ class Points:
         x = self.x.min() + pitch * np.arange(values.shape[2])
         y = self.y.min() + pitch * np.arange(values.shape[1])
         labels = self.unit, self.name
-        return Cube(values, self.energy, x, y, *labels, sweep=self.sweep, energy_unit=self.energy_unit, frame=self.frame)
+        return Cube(
+            values, self.energy, x, y, *labels, sweep=self.sweep, energy_unit=self.energy_unit, frame=self.frame
+        )

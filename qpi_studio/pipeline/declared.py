@@ -15,7 +15,9 @@ def setting(default: Any, title: str, tip: str, *, unit: str = "", advanced: boo
 
     TOML has no None, so a setting that can be None (estimated, or off) must default to it.
     """
-    return Field(default, title=title, description=tip, json_schema_extra={"unit": unit, "advanced": advanced}, **limits)
+    return Field(
+        default, title=title, description=tip, json_schema_extra={"unit": unit, "advanced": advanced}, **limits
+    )
 
 
 def detail(field: FieldInfo, name: Literal["unit", "advanced"]) -> Any:

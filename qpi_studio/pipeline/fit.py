@@ -19,6 +19,10 @@ class Fit(Declared):
         """The recipe's cuts that the fit reads."""
         return ()
 
+    def fit_names(self) -> tuple[str, ...]:
+        """The recipe's other fits that this one builds on. They must come before it."""
+        return ()
+
     def run(self, analysis: "Analysis", progress: Progress) -> Report:
         """Draw on `analysis.q`, `analysis.real`, `analysis.section(cut)` and `analysis.fit(name)`."""
         raise NotImplementedError

@@ -118,15 +118,11 @@ class Processed(Stage):
         inputs = [source.input(name).key for name in step.input_names()]
         self.key = chain(source.key, step.record(), inputs, leader and leader.key)
 
-    @property
-    def acts(self) -> bool:
-        return any(self.step.acts_on(role) for role in self.measurement.roles_of(self.role))
-
     def channel(self, role: str) -> Stage:
         if self.leader:
             return self.leader.channel(role)
         source = self.source.channel(role)
-        follows = any(self.step.acts_on(other) for other in self.measurement.roles_of(role) if other != "map")
+        follows = any(self.step.acts_on(other) for other in self.measurement.roles_of(role))
         return _after(source, self.step, self) if follows else source
 
     def history(self) -> list[Stage]:
@@ -164,7 +160,8 @@ class Layered(Processed):
             return whole.layers(indices)
         wanted = self._kept[np.atleast_1d(indices)]
         block = self.source.layers(wanted)
-        result = self.step.apply(block, Context(self.source, wanted, self.report)) if self.acts else block
+        acts = any(self.step.acts_on(role) for role in self.measurement.roles_of(self.role))
+        result = self.step.apply(block, Context(self.source, wanted, self.report)) if acts else block
         return self._stamped(result, self.report, block.steps)
 
     def blocks(self) -> Iterable[tuple[slice, Cube]]:

@@ -24,10 +24,7 @@ class Step(Declared):
     enabled: bool = setting(True, "Enabled", "A disabled step stays in the recipe and does nothing.")
 
     def acts_on(self, role: str) -> bool:
-        """Whether the step changes a channel: "map" (the one analysed), "topography", "current" or a name.
-
-        A step that moves pixels says yes to all, so that channels stay aligned.
-        """
+        """Whether the step changes a channel: "map" (the one analysed), "topography", "current" or a name."""
         return role == "map"
 
     def input_names(self) -> tuple[str, ...]:
@@ -60,6 +57,13 @@ class LayerStep(Step):
 
     def apply(self, block: Cube, context: Context) -> Cube:
         raise NotImplementedError
+
+
+class GeometricStep(LayerStep):
+    """Moves pixels or changes axes, so every channel follows it, with the same estimates."""
+
+    def acts_on(self, role: str) -> bool:
+        return True
 
 
 class CubeStep(Step):

@@ -1,0 +1,125 @@
+"""Which channel is the current, which is dI/dV, and the numerical derivative that can stand in for it."""
+
+import re
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import partial
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.measurement import Reader
+from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress
+
+NUMERICAL = "Numerical dI/dV (S)"
+_LOCK_IN = re.compile(r"lock.?in|demod|\bli ?[xyr]?\b|\blia\b|di.?dv|conductance")
+_HIGHER_HARMONIC = re.compile(r"demod ?[2-9]|\b[2-9n] ?omega|d2i")
+_OTHER_SIGNAL = re.compile(r"current|bias|voltage|\b[xyz]\b|phase|amplitude|freq|excitation|counter|time|temp")
+_COPY = re.compile(r"\[(bwd|filt|\d+)\]")
+
+
+def split_unit(channel: str) -> tuple[str, str]:
+    """("Current [bwd]", "A") from "Current [bwd] (A)" or "Current (A) [bwd]"."""
+    found = re.fullmatch(r"(.*) \(((?:[^()]|\([^()]*\))*)\)((?: \[[^\]]*\])*)", channel.strip())
+    return (found[1] + found[3], found[2]) if found else (channel.strip(), "")
+
+
+def _words(channel: str) -> str:
+    return split_unit(channel)[0].replace("_", " ").lower()
+
+
+def find_named(channels: Mapping[str, object], pattern: str) -> str | None:
+    """The channel whose name fits, preferring one that is no backward, filtered or single-sweep copy."""
+    fitting = [name for name in channels if re.fullmatch(pattern, re.sub(r"\[.*?\]", "", _words(name)).strip())]
+    return min(fitting, key=lambda name: len(_COPY.findall(name.lower())), default=None)
+
+
+def derivative(values: np.ndarray, sweep: np.ndarray) -> np.ndarray:
+    """d(values)/d(sweep) along the first axis, by central differences on an ascending, maybe uneven, sweep."""
+    result = np.empty(values.shape, np.float32)
+    for layer, here in enumerate(sweep):
+        below = max(int(np.searchsorted(sweep, here, "left")) - 1, 0)
+        above = min(int(np.searchsorted(sweep, here, "right")), sweep.size - 1)
+        down, up = float(here - sweep[below]), float(sweep[above] - here)
+        if down and up:
+            rise = (values[above] - values[layer]) * (down / up) + (values[layer] - values[below]) * (up / down)
+        else:
+            rise = values[above] - values[below]
+        result[layer] = rise / (down + up)
+    return result
+
+
+def _read_derivative(read_current: Reader, progress: Progress) -> Cube | Points:
+    current = read_current(progress)
+    return replace(current, values=derivative(current.values, current.energy), name="Numerical dI/dV", unit="S")
+
+
+def assign_roles(
+    readers: Mapping[str, Reader], samples: Mapping[str, np.ndarray], *, bias: np.ndarray | None, topography: str | None
+) -> tuple[dict[str, Reader], dict[str, str]]:
+    """The readers with the numerical derivative added, and the guessed channel for each role.
+
+    Parameters
+    ----------
+    samples : some values of each of the file's channels: (sweep, spectrum) for sweeps, (y, x) for images
+    bias : the ascending sweep, if it is one in bias
+    """
+    available = dict(readers)
+    current = find_named(samples, r"(tunnel\w* )?current|i")
+    slope = None
+    if current and bias is not None and np.ptp(bias) > 0:
+        available[NUMERICAL] = partial(_read_derivative, readers[current])
+        with np.errstate(all="ignore"):
+            slope = derivative(samples[current], bias)
+    stand_ins = {NUMERICAL: slope} if slope is not None else {}
+    stand_ins |= {name: samples[name] for name in (topography, current) if name in samples}
+    conductance = _guess_conductance(samples, slope, stand_ins)
+    roles = {"conductance": conductance, "current": current, "topography": topography}
+    return available, {role: name for role, name in roles.items() if name}
+
+
+def _correlation(a: np.ndarray, b: np.ndarray) -> float:
+    both = np.isfinite(a) & np.isfinite(b)
+    if both.sum() < 8:
+        return 0.0
+    a, b = (side - side.mean() for side in (a[both].astype(float), b[both].astype(float)))
+    return float((a * b).sum() / (np.sqrt((a * a).sum() * (b * b).sum()) or 1.0))
+
+
+def _structure(sample: np.ndarray) -> float:
+    """About 0 for noise and 1 for signal: how much neighbouring energies, or scan lines, agree."""
+    return max(_correlation(sample[1:], sample[:-1]), 0.0)
+
+
+def _spread(sample: np.ndarray) -> float:
+    finite = sample[np.isfinite(sample)]
+    return float(finite.std(dtype=float)) if finite.size else 0.0
+
+
+def _guess_conductance(
+    samples: Mapping[str, np.ndarray], slope: np.ndarray | None, stand_ins: Mapping[str, np.ndarray]
+) -> str:
+    """The lock-in channel that best follows the current's slope or, failing that, holds the most structure."""
+    fewest = min(len(_COPY.findall(name.lower())) for name in samples)
+    plain = [name for name in samples if len(_COPY.findall(name.lower())) == fewest]
+    agreement = {name: 0.0 if slope is None else abs(_correlation(samples[name], slope)) for name in plain}
+    candidates = [name for name in plain if _LOCK_IN.search(_words(name)) and "phase" not in _words(name)]
+    candidates += [name for name in plain if agreement[name] > 0.6 and not _OTHER_SIGNAL.search(_words(name))]
+    with_contrast = [name for name, sample in stand_ins.items() if _spread(sample) > 0]
+    stand_in = next(iter([*with_contrast, *stand_ins, *plain]))
+    if not candidates:
+        return stand_in
+    follows_slope = max(agreement[name] for name in candidates) > 0.3
+    evidence = {name: agreement[name] if follows_slope else _structure(samples[name]) for name in candidates}
+    if max(evidence.values()) < 0.1 and stand_in in stand_ins and _structure(stand_ins[stand_in]) > 0.5:
+        return stand_in  # the lock-in was off
+    signal = {name: evidence[name] * _spread(samples[name]) for name in candidates}
+
+    def score(name: str) -> float:
+        # With the phase a little off, both quadratures follow the slope; the larger one is dI/dV.
+        largest = max(signal[other] for other in candidates if split_unit(other)[1] == split_unit(name)[1])
+        by_name = 0.08 * bool(re.search(r"x\b|x%", _words(name))) - 0.5 * bool(_HIGHER_HARMONIC.search(_words(name)))
+        return evidence[name] * (signal[name] / (largest or 1.0)) ** 0.5 + by_name
+
+    return max(candidates, key=score)

@@ -1,0 +1,37 @@
+"""A cube as a self-describing HDF5 file."""
+
+import hashlib
+from dataclasses import replace
+from pathlib import Path
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.measurement import Measurement
+from qpi_studio.io.files import AnyPath
+from qpi_studio.io.hdf5 import read_tree, reading, write_tree, writing
+
+FORMAT_VERSION = 1
+
+
+def write_cube(cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name: str = "") -> None:
+    with writing(path, "cube", FORMAT_VERSION, suffixes=(".h5", ".hdf5")) as file:
+        write_tree(file, "cube", cube)
+        write_tree(file, "recipe", recipe_toml)
+        write_tree(file, "source", source_name)
+        values = file["cube/values"]
+        values.attrs["units"] = cube.unit
+        axes = {"energy": cube.energy_unit, "y": cube.axis_unit, "x": cube.axis_unit}
+        for dimension, (name, unit) in zip(values.dims, axes.items(), strict=True):
+            axis = file["cube"][name]
+            axis.attrs["units"] = unit
+            axis.make_scale(name)
+            dimension.attach_scale(axis)
+
+
+def read_cube(path: Path) -> Measurement:
+    with reading(path, "cube", FORMAT_VERSION) as file:
+        cube = read_tree(file, "cube")
+        header = {"Source": read_tree(file, "source"), "Recipe": read_tree(file, "recipe")}
+        digest = hashlib.sha256(repr((cube, cube.pixel, cube.lattice)).encode() + cube.energy.tobytes())
+        digest.update(cube.values.data)
+    facts = {"format": "QPI Studio cube", "pixels": [cube.x.size, cube.y.size], "layers": cube.energy.size}
+    return replace(Measurement.holding(cube), fingerprint=digest.hexdigest(), path=path, header=header, facts=facts)

@@ -1,0 +1,102 @@
+"""Our own HDF5 files: trees of arrays, plain values and known dataclasses. Reading them runs no code."""
+
+import json
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import fields, is_dataclass
+from typing import Any
+
+import h5py
+import numpy as np
+
+from qpi_studio.data.cube import Cube, Frame
+from qpi_studio.data.errors import FileError, QpiStudioError
+from qpi_studio.data.lattice import Lattice
+from qpi_studio.data.points import Points
+from qpi_studio.data.results import Column, Plot, Section, Series, Table
+from qpi_studio.io.files import AnyPath, replacing
+from qpi_studio.io.header import MAX_CHANNEL_VALUES
+from qpi_studio.version import __version__
+
+DATA_TYPES = {kind.__name__: kind for kind in (Cube, Frame, Lattice, Points, Section, Column, Table, Series, Plot)}
+
+
+@contextmanager
+def writing(path: AnyPath, kind: str, version: int, *, suffixes: tuple[str, ...]) -> Iterator[h5py.File]:
+    """A new file that replaces `path` only once it is whole."""
+    with replacing(path, suffixes=suffixes) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
+        file.attrs.update(format=f"QPI Studio {kind}", format_version=version, release=__version__)
+        yield file
+
+
+@contextmanager
+def reading(path: AnyPath, kind: str, newest: int) -> Iterator[h5py.File]:
+    """An open file of the given kind. Any damage met while it is open becomes an error that names it."""
+    try:
+        with h5py.File(path, "r", locking=False) as file:
+            if (found := file.attrs.get("format")) != f"QPI Studio {kind}":
+                raise FileError(path, f"this is {f'a {found}' if found else 'an HDF5 file'}, not a QPI Studio {kind}.")
+            if file.attrs["format_version"] > newest:
+                raise FileError(path, f"release {file.attrs['release']} of QPI Studio wrote it. Upgrade to open it.")
+            yield file
+    except FileError:
+        raise
+    except FileNotFoundError:
+        raise FileError(path, "there is no such file.") from None
+    except (QpiStudioError, OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+        raise FileError(path, f"this {kind} file is damaged: {error}") from error
+
+
+def write_tree(group: h5py.Group, name: str, value: Any) -> None:
+    if isinstance(value, np.ndarray):
+        is_text = value.dtype.kind in "UO"
+        group.create_dataset(name, data=value.astype(h5py.string_dtype()) if is_text else value)
+    elif value is None:
+        group.attrs[name] = h5py.Empty("f")
+    elif isinstance(value, str):
+        group.attrs[name] = value.replace("\0", "").encode(errors="replace").decode()
+    elif isinstance(value, int | float | np.generic):
+        group.attrs[name] = value
+    elif is_dataclass(value):
+        branch = group.create_group(name)
+        branch.attrs["class"] = type(value).__name__
+        for field in fields(value):
+            write_tree(branch, field.name, getattr(value, field.name))
+    elif _is_plain(value):
+        group.create_dataset(name, data=json.dumps(value)).attrs["class"] = "json"
+    else:
+        branch = group.create_group(name)
+        branch.attrs["class"] = "dict" if isinstance(value, Mapping) else "tuple"
+        branch.attrs["keys"] = json.dumps(list(value) if isinstance(value, Mapping) else list(range(len(value))))
+        for index, item in enumerate(value.values() if isinstance(value, Mapping) else value):
+            write_tree(branch, str(index), item)
+
+
+def read_tree(group: h5py.Group, name: str, types: Mapping[str, type] = DATA_TYPES) -> Any:
+    """What `write_tree` wrote. A field that the file lacks takes its default, and only `types` are built."""
+    if name in group.attrs:
+        value = group.attrs[name]
+        return None if isinstance(value, h5py.Empty) else value.item() if isinstance(value, np.generic) else value
+    node = group[name]
+    kind = node.attrs.get("class")
+    if isinstance(node, h5py.Dataset):
+        if node.size > MAX_CHANNEL_VALUES or node.external or node.is_virtual or node.file != group.file:
+            raise ValueError(f"{name} is too large, or points outside the file.")
+        if kind == "json":
+            return _tuples(json.loads(node[()]))
+        return np.array(node.asstr()[()], dtype=str) if h5py.check_string_dtype(node.dtype) else np.asarray(node[()])
+    if kind in ("dict", "tuple"):
+        items = {key: read_tree(node, str(index), types) for index, key in enumerate(json.loads(node.attrs["keys"]))}
+        return items if kind == "dict" else tuple(items.values())
+    stored = [field.name for field in fields(types[kind]) if field.name in node or field.name in node.attrs]
+    return types[kind](**{field: read_tree(node, field, types) for field in stored})
+
+
+def _is_plain(value: Any) -> bool:
+    if isinstance(value, dict | tuple | list):
+        return all(map(_is_plain, value.values() if isinstance(value, dict) else value))
+    return value is None or isinstance(value, str | int | float)
+
+
+def _tuples(value: Any) -> Any:
+    return tuple(map(_tuples, value)) if isinstance(value, list) else value

@@ -1,0 +1,59 @@
+"""Text headers of instrument files."""
+
+from collections.abc import Iterable
+from math import isfinite, prod
+from pathlib import Path
+
+from qpi_studio.data.errors import FileError
+
+MAX_HEADER_BYTES = 2**22
+MAX_PIXELS = 8192**2
+MAX_CHANNEL_VALUES = 2**31  # 8 GB, five times a 1024 × 1024 × 400 grid
+
+
+class Header:
+    """Entries in their order. A repeated key is kept as "key #2"; look-ups ignore letter case."""
+
+    def __init__(self, path: Path, pairs: Iterable[tuple[str, str]]) -> None:
+        self.path = path
+        self.entries: dict[str, str] = {}
+        self._first: dict[str, str] = {}
+        seen: dict[str, int] = {}
+        for key, value in pairs:
+            seen[key] = seen.get(key, 0) + 1
+            self.entries[key if seen[key] == 1 else f"{key} #{seen[key]}"] = value
+            self._first.setdefault(key.lower(), value)
+
+    def get(self, key: str, default: str = "") -> str:
+        return self._first.get(key.lower(), default)
+
+    def text(self, key: str) -> str:
+        if key.lower() not in self._first:
+            raise FileError(self.path, f"the header has no entry {key!r}.")
+        return self.get(key)
+
+    def numbers(self, key: str, count: int, separator: str | None = None) -> list[float]:
+        try:
+            numbers = [float(item.replace(",", ".")) for item in self.text(key).lower().split(separator)]
+        except ValueError:
+            numbers = []
+        if len(numbers) != count or not all(map(isfinite, numbers)):
+            wanted = "a number" if count == 1 else f"{count} numbers"
+            raise FileError(self.path, f"the header's {key!r} should be {wanted}, not {self.get(key)[:60]!r}.")
+        return numbers
+
+    def counts(self, key: str, count: int, separator: str | None = None) -> list[int]:
+        numbers = self.numbers(key, count, separator)
+        if not all(number >= 1 and number.is_integer() for number in numbers):
+            raise FileError(self.path, f"the header's {key!r} should count from 1, not be {self.get(key)[:60]!r}.")
+        return [int(number) for number in numbers]
+
+
+def check_size(path: Path, nx: int, ny: int, layers: int = 1) -> None:
+    """Refuse a size past the limits, before anything is allocated."""
+    if nx * ny > MAX_PIXELS or prod((nx, ny, layers)) > MAX_CHANNEL_VALUES:
+        raise FileError(
+            path,
+            f"the header claims {nx} × {ny} × {layers} values. "
+            f"The limits are {MAX_PIXELS:,} pixels and {MAX_CHANNEL_VALUES:,} values in a channel.",
+        )

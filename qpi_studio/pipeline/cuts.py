@@ -1,0 +1,165 @@
+"""Cuts: curves in real or q space along which every layer is sampled."""
+
+from typing import Annotated, Any, Literal
+
+import numpy as np
+from pydantic import Field
+
+from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.lattice import Pair
+from qpi_studio.data.results import Section
+from qpi_studio.pipeline.declared import Declared, setting
+from qpi_studio.science import cuts as science
+from qpi_studio.science.symmetry import rotation
+
+CUT_UNIT = "cut"  # stands for the unit that the cut's space and coordinates imply
+Angle = Annotated[float, Field(ge=-720, le=720)]
+
+
+class Cut(Declared):
+    """A curve through a map. Complex values are cut by their magnitude."""
+
+    name: str = setting("Cut", "Name", "Fits and exports refer to the cut by this name.", min_length=1)
+    space: Space = setting("q", "Space", "Whether the cut lies in the real-space or the q-space map.", advanced=True)
+    coordinates: Literal["axes", "lattice"] = setting(
+        "axes",
+        "Coordinates",
+        "The map's own axes, in nm or rad/nm; or axes turned so that x follows the first Bragg peak, in a or 2π/a. "
+        "A cut in lattice coordinates fits every sample, whatever its frame.",
+    )
+
+    def curve(self, step: float) -> science.Curve:
+        """The samples, `step` apart, in the cut's own coordinates."""
+        raise NotImplementedError
+
+    def unit(self, length_unit: str = "nm") -> str:
+        if self.coordinates == "lattice":
+            return "a" if self.space == "real" else "2π/a"
+        return length_unit if self.space == "real" else f"rad/{length_unit}"
+
+    def position_unit(self, length_unit: str = "nm") -> str:
+        return self.unit(length_unit)
+
+    def placement(self, cube: Cube) -> tuple[float, float]:
+        """The scale and the angle in radians that take the cut's coordinates to the cube's axes."""
+        if self.coordinates == "axes":
+            return 1.0, 0.0
+        if cube.lattice is None:
+            raise QpiStudioError(f"{self.name} is in lattice units. Add a step that finds the lattice.")
+        constant = cube.lattice.constant_nm
+        return constant if self.space == "real" else 2 * np.pi / constant, cube.lattice.angle_rad
+
+    def to_axes(self, cube: Cube) -> np.ndarray:
+        """The matrix that multiplies rows of the cut's (x, y) to give the cube's."""
+        scale, angle = self.placement(cube)
+        return scale * rotation(angle).T
+
+    def in_coordinates(self, coordinates: str, cube: Cube) -> "Cut":
+        """The same curve on this cube, in the other coordinates."""
+        other = self.replace(coordinates=coordinates)
+        (old_scale, old_angle), (new_scale, new_angle) = self.placement(cube), other.placement(cube)
+        scale, turn = old_scale / new_scale, old_angle - new_angle
+        changes: dict[str, Any] = {}
+        for name, value in self:
+            if name in ("start", "end", "points", "centre"):
+                changes[name] = (scale * np.array(value) @ rotation(turn).T).tolist()
+            elif name in ("width", "radius") and value is not None:
+                changes[name] = scale * value
+            elif name in ("start_deg", "stop_deg"):
+                changes[name] = value + float(np.degrees(turn))
+        return other.replace(**changes)
+
+    def section(self, cube: Cube) -> Section:
+        """Every layer of the cube along the cut, sampled once a pixel."""
+        if cube.space != self.space:
+            raise QpiStudioError(f"{self.name} lies in {self.space} space, and the cube in {cube.space} space.")
+        matrix = self.to_axes(cube)
+        curve = self._curve_on(cube)
+        samples_px = (curve.samples @ matrix - (cube.x[0], cube.y[0])) / cube.pixel
+        return Section(
+            science.sample(cube.values, samples_px, curve.bins, curve.position.size),
+            cube.energy,
+            curve.position,
+            curve.centre @ matrix,
+            self.position_unit(cube.length_unit),
+            curve.pixel,
+            self.space,
+            unit=cube.unit,
+            name=cube.name,
+            sweep=cube.sweep,
+            energy_unit=cube.energy_unit,
+        )
+
+    def outline(self, cube: Cube) -> np.ndarray:
+        """The centre line as rows of (x, y) in the cube's axes."""
+        return self._curve_on(cube).centre @ self.to_axes(cube)
+
+    def _curve_on(self, cube: Cube) -> science.Curve:
+        return self.curve(min(cube.pixel) / self.placement(cube)[0])
+
+
+def _width() -> Any:
+    return setting(0.0, "Width", "The cut is averaged across this width.", unit=CUT_UNIT, ge=0)
+
+
+def _centre() -> Any:
+    return setting((0.0, 0.0), "Centre", "The circle's centre (x, y).", unit=CUT_UNIT)
+
+
+class LineCut(Cut):
+    """A straight cut. The position is the distance from its start."""
+
+    title = "Line"
+
+    start: Pair = setting((0.0, 0.0), "Start", "The first point (x, y).", unit=CUT_UNIT)
+    end: Pair = setting(..., "End", "The last point (x, y).", unit=CUT_UNIT)
+    width: float = _width()
+
+    def curve(self, step: float) -> science.Curve:
+        return science.path(np.array([self.start, self.end]), width=self.width, step=step)
+
+
+class PathCut(Cut):
+    """Straight segments through several points. The position is the distance along them."""
+
+    title = "Path"
+
+    points: tuple[Pair, ...] = setting(..., "Points", "The corners (x, y), in order.", unit=CUT_UNIT, min_length=2)
+    width: float = _width()
+
+    def curve(self, step: float) -> science.Curve:
+        return science.path(np.array(self.points), width=self.width, step=step)
+
+
+class ArcCut(Cut):
+    """Part of a circle. The position is the angle, anticlockwise from x."""
+
+    title = "Arc"
+
+    centre: Pair = _centre()
+    radius: float = setting(..., "Radius", "The circle's radius.", unit=CUT_UNIT, gt=0)
+    start_deg: Angle = setting(0.0, "From", "Anticlockwise from x.", unit="°")
+    stop_deg: Angle = setting(360.0, "To", "Anticlockwise from x.", unit="°")
+    width: float = _width()
+
+    def position_unit(self, length_unit: str = "nm") -> str:
+        return "°"
+
+    def curve(self, step: float) -> science.Curve:
+        centre = np.array(self.centre)
+        return science.arc(centre, self.radius, self.start_deg, self.stop_deg, width=self.width, step=step)
+
+
+class RadialCut(Cut):
+    """The azimuthal average about a centre, over the whole circle or a sector. The position is the radius."""
+
+    title = "Azimuthal average"
+
+    centre: Pair = _centre()
+    radius: float = setting(..., "Radius", "The largest radius.", unit=CUT_UNIT, gt=0)
+    start_deg: Angle = setting(0.0, "From", "The sector's start, anticlockwise from x.", unit="°")
+    stop_deg: Angle = setting(360.0, "To", "The sector's end, anticlockwise from x.", unit="°")
+
+    def curve(self, step: float) -> science.Curve:
+        return science.azimuthal(np.array(self.centre), self.radius, self.start_deg, self.stop_deg, step=step)

@@ -1,0 +1,95 @@
+"""What a recipe writes out, and how pictures look. The layer `export` does the writing."""
+
+from typing import Literal
+
+from qpi_studio.data.lattice import Pair
+from qpi_studio.pipeline.declared import Declared, setting
+
+QUnit = Literal["rad/nm", "1/Å", "2π/a"]
+View = Literal["topography", "map", "q", "cut", "spectrum"]
+Colormap = Literal["viridis", "magma", "inferno", "cividis", "gray", "gray_r", "afmhot", "Blues_r", "bone_r", "RdBu_r"]
+
+
+class Contrast(Declared):
+    """How values become colours. It changes no number."""
+
+    title = "Contrast"
+
+    colormap: Colormap | None = setting(
+        None, "Colours", "Automatic picks by view, and a diverging map for signed q-space data."
+    )
+    scale: Literal["linear", "log", "power"] = setting("linear", "Scale", "How values are spread over the colours.")
+    gamma: float = setting(0.5, "Power", "Below 1 brings out weak features.", ge=0.05, le=5)
+    low_percent: float = setting(0.5, "Lowest", "Percentile at the first colour.", unit="%", ge=0, le=100)
+    high_percent: float = setting(99.5, "Highest", "Percentile at the last colour.", unit="%", ge=0, le=100)
+    limits: Pair | None = setting(
+        None, "Locked limits", "The same two values for every layer. Empty follows each layer's percentiles."
+    )
+
+    def applies(self, name: str) -> bool:
+        if name.endswith("_percent"):
+            return self.limits is None
+        return name != "gamma" or self.scale == "power"
+
+
+class Export(Declared):
+    """A file that `qpi-studio run` writes for each measurement."""
+
+    name: str = setting("", "Name", "Ends the file's name. Empty names it after its content.")
+
+
+class Figure(Export):
+    """One view as a journal figure, with the numbers behind it as CSV."""
+
+    title = "Figure"
+
+    view: View = setting("q", "View", "Which picture to draw.")
+    format: Literal["pdf", "svg", "png"] = setting("pdf", "Format", "PDF and SVG keep their text editable.")
+    width_mm: float = setting(
+        86.0, "Width", "One column is 86 mm in Physical Review and 89 mm in Nature.", unit="mm", ge=30, le=600
+    )
+    font_pt: float = setting(8.0, "Font size", "Size of all text.", unit="pt", ge=4, le=36)
+    dpi: int = setting(600, "Resolution", "Dots per inch of a PNG.", ge=50, le=1200, advanced=True)
+    numbers: bool = setting(True, "Numbers as CSV", "Write the plotted numbers beside the figure.")
+    energy_v: float | None = setting(
+        None, "Energy", "The nearest layer is drawn. Empty takes the middle one.", unit="V"
+    )
+    cut: str | None = setting(None, "Cut", "The cut to draw. Empty takes the first.")
+    position_nm: Pair | None = setting(
+        None, "Position", "Where the spectrum is taken. Empty gives the mean.", unit="nm"
+    )
+    x_range: Pair | None = setting(None, "x range", "In the data's own unit. Empty shows all.", advanced=True)
+    y_range: Pair | None = setting(None, "y range", "In the data's own unit. Empty shows all.", advanced=True)
+    q_unit: QUnit = setting("rad/nm", "Unit of q", "2π/a needs a lattice.")
+    overlays: bool = setting(True, "Cuts and fits", "Draw cuts and fitted peaks over the picture.")
+    bragg_peaks: bool = setting(False, "Bragg peaks", "Mark the Bragg peaks in q space.")
+    brillouin_zone: bool = setting(False, "Brillouin zone", "Draw the first Brillouin zone in q space.")
+    contrast: Contrast | None = setting(None, "Contrast", "Empty takes the window's default.")
+
+    def applies(self, name: str) -> bool:
+        views = {
+            "energy_v": ("map", "q"),
+            "cut": ("cut",),
+            "position_nm": ("spectrum",),
+            "q_unit": ("q", "cut"),
+            "bragg_peaks": ("q",),
+            "brillouin_zone": ("q",),
+            "overlays": ("map", "q", "cut"),
+        }
+        return self.view in views.get(name, (self.view,))
+
+
+class FitTables(Export):
+    """The tables of every fit, with units and errors."""
+
+    title = "Fit tables"
+
+    format: Literal["csv", "xlsx", "tex"] = setting("csv", "Format", "CSV, an Excel workbook or LaTeX.")
+
+
+class CubeFile(Export):
+    """A cube as self-describing HDF5, with the recipe that made it."""
+
+    title = "Cube"
+
+    space: Literal["real", "q"] | None = setting(None, "Space", "Automatic takes the result of the last step.")

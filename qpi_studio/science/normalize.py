@@ -1,0 +1,54 @@
+"""Ratios that cancel the set-point effect."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+WRONG_SIGN_LIMIT = 1e-3  # share of pixels; beyond it, dividing by the current scatters huge values over the map
+
+
+def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
+    """top / bottom, with NaN where that is no finite number."""
+    with np.errstate(all="ignore"):
+        result = np.divide(top, bottom, dtype=np.float32)
+    result[np.isinf(result)] = np.nan
+    return result
+
+
+def bracket(axis: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For linear interpolation on an ascending axis: lower index, upper index and the upper one's share.
+
+    A value within a thousandth of a step of a point takes that point alone, so NaN beside it cannot spread.
+    """
+    position = np.interp(wanted, axis, np.arange(axis.size))
+    position = np.where(np.abs(position - position.round()) < 1e-3, position.round(), position)
+    return np.floor(position).astype(int), np.ceil(position).astype(int), (position % 1).astype(np.float32)
+
+
+def paired_layers(bias: np.ndarray) -> np.ndarray:
+    """Indices of the positive biases whose negative lies within the sweep."""
+    rounding = 1e-6 * np.ptp(bias)
+    return np.flatnonzero((bias > rounding) & (-bias >= bias[0] - rounding))
+
+
+def noisy_current_window(bias: np.ndarray, current_at: Callable[[int], np.ndarray]) -> float:
+    """The |bias| up to which noise and offsets rule the current, so that its sign is not sure.
+
+    Layers are read outwards from zero, until a sound one is met on each side.
+    """
+    by_size = np.argsort(np.abs(bias), kind="stable")
+
+    def conductance_signs(layer: int) -> np.ndarray:
+        current = current_at(layer)
+        return np.sign(current[np.isfinite(current)] * np.sign(bias[layer]))
+
+    # Some amplifiers invert the current, so the outermost measured layer sets the convention.
+    polarity = next((np.sign(signs.sum()) for signs in map(conductance_signs, by_size[::-1]) if signs.size), 1.0)
+    window = 1e-6 * float(np.ptp(bias))
+    for side in (by_size[bias[by_size] > window], by_size[bias[by_size] < -window]):
+        for layer in side:
+            signs = conductance_signs(layer)
+            if signs.size and np.mean(signs != polarity) <= WRONG_SIGN_LIMIT:
+                break
+            window = max(window, abs(float(bias[layer])))
+    return window
