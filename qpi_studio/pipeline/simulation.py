@@ -83,18 +83,18 @@ class Simulation(Declared):
 
     pixels: int = setting(256, "Pixels", "The number of pixels along x.", ge=8, le=2048)
     rows: int | None = setting(None, "Rows", "The number along y, if it differs.", advanced=True, ge=8, le=2048)
-    pixel_nm: float = setting(0.12, "Pixel size", "The distance between pixels.", unit="nm", ge=1e-3)
+    pixel_nm: float = setting(0.12, "Pixel size", "The distance between pixels.", unit="nm", ge=1e-3, le=100)
     angle_deg: float = setting(0.0, "Lattice angle", "Of the first lattice vector, anticlockwise from x.", unit="°")
     first_v: float = setting(-0.04, "Lowest bias", "The bias of the first layer.", unit="V")
     last_v: float = setting(0.12, "Highest bias", "The bias of the last layer.", unit="V")
     layers: int = setting(33, "Layers", "The number of evenly spaced biases.", ge=1, le=2048)
     atoms: float = setting(0.0, "Atomic contrast", "As a fraction of the density of states.", ge=0, le=0.6)
-    drift_nm: float = setting(0.0, "Drift", "The rms displacement from drift and creep.", unit="nm", ge=0)
+    drift_nm: float = setting(0.0, "Drift", "The rms displacement from drift and creep.", unit="nm", ge=0, le=100)
     setpoint_v: float | None = setting(
         None, "Set-point bias", "Adds the set-point effect. Without it the height is constant.", unit="V"
     )
-    noise: float = setting(0.0, "Noise", "White noise in dI/dV, as a multiple of the ripples' rms.", ge=0)
-    height_noise_nm: float = setting(0.0, "Height noise", "In the topograph.", unit="nm", advanced=True, ge=0)
+    noise: float = setting(0.0, "Noise", "White noise in dI/dV, as a multiple of the ripples' rms.", ge=0, le=1000)
+    height_noise_nm: float = setting(0.0, "Height noise", "In the topograph.", unit="nm", advanced=True, ge=0, le=10)
     seed: int = setting(0, "Seed", "Sets the defects' positions, the drift and the noise.", ge=0)
 
     @model_validator(mode="after")

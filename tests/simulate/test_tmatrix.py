@@ -86,13 +86,14 @@ def test_free_electrons_give_the_hankel_function(phase_deg, pixel_nm, angle_deg)
 def test_dirac_cone_gives_the_difference_of_two_hankel_functions():
     """The leading 1/r terms cancel, which is the absence of backscattering."""
     scan, z = Scan(64, 0.6, 17), 0.3 + 0.005j
-    result = simulate(Material((Sheet(Dirac(-0.3, 0.3)),), z.imag), [Scatterer(0, potential=1e-3)], scan, [0.0])
+    energies = [0.0, 0.5]  # the second moves the cutoff in k, whose ringing does not cancel, away from the first
+    result = simulate(Material((Sheet(Dirac(-0.3, 0.3)),), z.imag), [Scatterer(0, potential=1e-3)], scan, energies)
     r = np.abs(scan.to_crystal(scan.points))
     far = r > 9
     hankel = [special.hankel1(order, z / 0.3 * r[far]) for order in (0, 1)]
     expected = (1e-3 * (z / (4 * 0.3**2)) ** 2 * (hankel[0] ** 2 + hankel[1] ** 2)).imag / (z.real / (4 * 0.3**2))
     found = result.singles[0].values[0][far] / result.background[0]
-    assert np.abs(found - expected).max() < 0.15 * np.abs(expected).max()
+    assert np.abs(found - expected).max() < 0.02 * np.abs(expected).max()
 
 
 def test_ring_lies_at_twice_the_wave_vector():
@@ -126,10 +127,11 @@ def test_turning_the_lattice_turns_the_pattern_anticlockwise():
     assert turned[10 + 4, 10 + 3] != pytest.approx(straight[10 + 5, 10], rel=0.1)
 
 
-def test_smearing_matches_the_exact_t_matrix_for_a_weak_scatterer():
-    material, scan = Material((Sheet(SQUARE, 0.4),), 0.1), Scan(40, 0.7, 12)
+@pytest.mark.parametrize("sheet", [Sheet(SQUARE, 0.4), Sheet(Warped(-0.1))])
+def test_smearing_matches_the_exact_t_matrix_for_a_weak_scatterer(sheet):
+    material, scan = Material((sheet,), 0.1), Scan(40, 0.7, 12)
     exact, smeared = (
-        relative_change(material, Scatterer(0, 0.2, 1.0, exact=exact), scan, [0.2]) for exact in (True, False)
+        relative_change(material, Scatterer(0, 0.1, 0.7, exact=exact), scan, [0.2]) for exact in (True, False)
     )
     assert np.abs(exact - smeared).max() < 0.01 * np.abs(exact).max()
 

@@ -6,7 +6,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.errors import SettingsError
-from qpi_studio.data.progress import Progress
+from qpi_studio.data.progress import Progress, silent
 from qpi_studio.science.simulate.dissection import Dissection
 from qpi_studio.science.simulate.green import Propagator
 from qpi_studio.science.simulate.sample import Scatterer
@@ -22,7 +22,9 @@ class DisorderedLattice:
     so that the disordered and the clean material share a Fermi surface.
     """
 
-    def __init__(self, propagator: Propagator, scatterers: Sequence[Scatterer], occupied: np.ndarray) -> None:
+    def __init__(
+        self, propagator: Propagator, scatterers: Sequence[Scatterer], occupied: np.ndarray, progress: Progress = silent
+    ) -> None:
         material, sites = propagator.material, propagator.sites
         sheet, shape = material.sheets[0], occupied.shape[1:]
         if len(material.sheets) > 1 or not material.tight_binding or any(kind.magnetic for kind in scatterers):
@@ -46,7 +48,7 @@ class DisorderedLattice:
             pairing = self._bonds(sheet.gap(kx, ky[:, None]))
             blocks = [[normal, pairing], [pairing, -normal]]
         positions = np.tile(np.argwhere(self._exist) * sites.spacing_nm[::-1], (len(blocks), 1))
-        self._solver = Dissection(scipy.sparse.block_array(blocks, format="csr"), positions)
+        self._solver = Dissection(scipy.sparse.block_array(blocks, format="csr"), positions, progress)
         self._material, self._count = material, on_sites.size
         self._mirrored: dict[float, np.ndarray] = {}
 
@@ -61,7 +63,7 @@ class DisorderedLattice:
             matrix += scipy.sparse.csr_array((np.full(own.size, amplitude[*offset]), (own, partner)), matrix.shape)
         return matrix
 
-    def ripples(self, energy: float, clean: float, progress: Progress) -> np.ndarray:
+    def ripples(self, energy: float, clean: float, progress: Progress = silent) -> np.ndarray:
         """The density of states less `clean`, per eV, site and spin. With a gap, the holes give −E for free."""
         found = self._mirrored.pop(round(energy, 12), None)
         if found is None:

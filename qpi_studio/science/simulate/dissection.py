@@ -25,19 +25,23 @@ class _Region:
 class Dissection:
     """The order of elimination for a real symmetric `hamiltonian`, whose unknowns lie at the rows of `positions`."""
 
-    def __init__(self, hamiltonian: "scipy.sparse.csr_array", positions: np.ndarray) -> None:
+    def __init__(
+        self, hamiltonian: "scipy.sparse.csr_array", positions: np.ndarray, progress: Progress = silent
+    ) -> None:
         self._hamiltonian, self._positions = hamiltonian, positions
         self._regions: list[_Region] = []  # halves before the region that holds them
-        self._divide(np.arange(len(positions)))
+        self._divide(np.arange(len(positions)), progress)
 
-    def _divide(self, members: np.ndarray) -> int:
+    def _divide(self, members: np.ndarray, progress: Progress) -> int:
+        progress(0.0)
         rim = np.setdiff1d(self._hamiltonian[members].indices, members)
         cut, halves = members, []
         if members.size > LEAF:
             along = self._positions[members, np.ptp(self._positions[members], axis=0).argmax()]
             low = along < along.mean()
             cut = np.intersect1d(self._hamiltonian[members[low]].indices, members[~low])
-            halves = [self._divide(half) for half in (members[low], np.setdiff1d(members[~low], cut)) if half.size]
+            sides = members[low], np.setdiff1d(members[~low], cut)
+            halves = [self._divide(side, progress) for side in sides if side.size]
         front = np.r_[cut, rim]
         order = front.argsort()
         places = [order[front.searchsorted(self._regions[half].rim, sorter=order)] for half in halves]

@@ -47,6 +47,8 @@ class Sites:
     def footprint(self, width_nm: float) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The columns and rows of the sites that a Gaussian covers, and its share on each."""
         (dx, dy), radius = self.spacing_nm, EXTENT * width_nm
+        if radius > 500 * min(dx, dy):
+            raise SettingsError(f"A width of {width_nm:g} nm spans too many sites to simulate.")
         row, column = np.mgrid[-int(radius / dy) : int(radius / dy) + 1, -int(radius / dx) : int(radius / dx) + 1]
         distance = np.hypot(dx * column, dy * row)
         inside = (distance <= radius) & self.exist(column, row)

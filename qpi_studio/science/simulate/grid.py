@@ -57,7 +57,7 @@ def simulate(
     widest = canvas.sites.footprint(max(scatterer.width_nm for scatterer in scatterers))
     beyond = [max(reach, span.max()) + span.max() for reach, span in zip(canvas.reach, widest[:2], strict=True)]
     propagator = Propagator(material, nodes, canvas.sites, (beyond[0], beyond[1]))
-    lattice = DisorderedLattice(propagator, scatterers, occupied) if many_impurity else None
+    lattice = DisorderedLattice(propagator, scatterers, occupied, progress) if many_impurity else None
     density, clean = np.empty((nodes.size, *seen.shape), np.float32), np.empty(nodes.size)
     singles = np.empty((len(scatterers), energies.size, *seen.shape), np.float32)
     patterns = {}
