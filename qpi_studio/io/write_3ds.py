@@ -3,7 +3,6 @@
 from collections.abc import Mapping
 from datetime import datetime
 from itertools import pairwise
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
@@ -11,12 +10,30 @@ import numpy as np
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.progress import Progress, silent
+from qpi_studio.io.files import AnyPath, naming, replacing
 
 SEGMENTS_KEY = "Segment Start (V), Segment End (V), Settling (s), Integration (s), Steps (xn)"
+MARK = 'Written by="QPI Studio"'
+LONGEST_HEADER = 2**16
+
+
+def check_destination(path: AnyPath) -> None:
+    """Refuse a path that cannot take a grid, or that holds a file from elsewhere: it may be a measurement."""
+    if Path(path).suffix.lower() != ".3ds":
+        raise FileError(path, "the name must end in .3ds.")
+    with naming(path):
+        if not Path(path).parent.is_dir():
+            raise FileError(path, "its folder does not exist.")
+        if Path(path).exists():
+            with Path(path).open("rb") as file:
+                if MARK.encode() not in file.read(LONGEST_HEADER):
+                    raise FileError(
+                        path, "QPI Studio did not write this file and will not replace it. Choose another name."
+                    )
 
 
 def write_3ds(
-    path: str | PathLike[str],
+    path: AnyPath,
     channels: Mapping[str, Cube],
     topography: Cube,
     *,
@@ -27,6 +44,7 @@ def write_3ds(
 
     `header` adds entries, such as "Comment". Uneven energies are written as a multi-segment sweep.
     """
+    check_destination(path)
     first = next(iter(channels.values()))
     layers, ny, nx = first.shape
     if any(cube.shape != first.shape for cube in channels.values()) or topography.shape != (1, ny, nx):
@@ -52,9 +70,9 @@ def write_3ds(
         "User": "",
         "Comment": "",
     } | {key: _quoted(value) for key, value in (header or {}).items()}
-    text = "".join(f"{key}={value}\r\n" for key, value in entries.items()) + ":HEADER_END:\r\n"
+    text = "".join(f"{key}={value}\r\n" for key, value in entries.items()) + f"{MARK}\r\n:HEADER_END:\r\n"
     sweep_ends = np.broadcast_to(first.energy[[0, -1]], (nx, 2))
-    with Path(path).open("wb") as file:
+    with replacing(path, suffixes=(".3ds",)) as scratch, scratch.open("wb") as file:
         file.write(text.encode())
         for row in range(ny):
             progress(row / ny)

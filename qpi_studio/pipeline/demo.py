@@ -1,21 +1,22 @@
 """The demo: overdoped Bi2201 in its normal state, with atoms, drift, the set-point effect and noise."""
 
-from os import PathLike
 from pathlib import Path
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from qpi_studio.data.progress import Progress, silent
+from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.pipeline.simulation_presets import preset
 
 # (qx, qy) in rad/nm: the diagonal from q = 0, which crosses one bright, dispersing feature.
 DEMO_CUT = ((0.0, 0.0), (5.5, 5.5))
 
 
-def write_demo(folder: str | PathLike[str], progress: Progress = silent) -> Path:
+def write_demo(folder: AnyPath, progress: Progress = silent) -> Path:
     """Write demo.3ds and its ground truth into a folder, and return the grid's path."""
-    Path(folder).mkdir(parents=True, exist_ok=True)
+    with naming(folder):
+        Path(folder).mkdir(parents=True, exist_ok=True)
     return preset("demo").write(Path(folder, "demo.3ds"), progress)
 
 

@@ -1,22 +1,21 @@
 """The simulator's settings as one flat model, from which its form, its command and its presets derive."""
 
 import json
-from os import PathLike
 from pathlib import Path
-from tempfile import TemporaryDirectory
 from typing import Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
-from qpi_studio.data.errors import FileError
 from qpi_studio.data.progress import Progress, part, silent
-from qpi_studio.io.write_3ds import write_3ds
+from qpi_studio.io.files import AnyPath
+from qpi_studio.io.write_3ds import check_destination, write_3ds
 from qpi_studio.pipeline.declared import Declared, setting
 from qpi_studio.science.bands import Band, Dirac, Parabola, TightBinding, Warped, lattice_vectors
+from qpi_studio.science.fourier import q_axis
 from qpi_studio.science.simulate import Material, Scan, Scatterer, Sheet, Simulated, simulate
 
-TRUTH_FORMAT, TRUTH_VERSION = "QPI Studio ground truth", 1
+TRUTH_VERSION = 1
 MODULATION_V = 1e-3  # of the simulated lock-in, whose signal is dI/dV times this
 MOST_VALUES = 2**28  # 1 GB for each channel
 _BAND_SETTINGS = {
@@ -155,33 +154,27 @@ class Simulation(Declared):
             self.material, [scatterer], scan, self.energies, many_impurity=whole, seed=self.seed, progress=progress
         )
 
-    def write(self, path: str | PathLike[str], progress: Progress = silent) -> Path:
+    def write(self, path: AnyPath, progress: Progress = silent) -> Path:
         """Run, and write a .3ds file with its ground truth beside it, in `truth_path(path)`."""
-        grid, truth = Path(path), truth_path(path)
-        try:
-            # Both files take their names only once both are whole, so a cancelled run leaves an earlier pair intact.
-            with TemporaryDirectory(dir=grid.parent, prefix=".simulating-") as folder:
-                result = self.run(part(progress, 0.0, 0.8))
-                lock_in = result.conductance.replace(values=MODULATION_V * result.conductance.values)
-                header = {"Comment": f"Simulated by QPI Studio: {self!r}", "Lock-in>Amplitude": f"{MODULATION_V:.0E}"}
-                channels = {"Current (A)": result.current, "LI Demod 1 X (A)": lock_in}
-                writing = part(progress, 0.8, 0.9)
-                write_3ds(Path(folder, grid.name), channels, result.topography, header=header, progress=writing)
-                self._write_truth(Path(folder, truth.name), result, part(progress, 0.9, 1.0))
-                for target in (grid, truth):
-                    Path(folder, target.name).replace(target)
-        except OSError as error:
-            raise FileError(grid, f"it cannot be written ({error.strerror or error}).") from None
-        return grid
+        from qpi_studio.io.hdf5 import writing  # h5py is slow to load
 
-    def _write_truth(self, path: Path, result: Simulated, progress: Progress) -> None:
-        import h5py
+        check_destination(path)
+        # Both files take their names only once both are whole, so a cancelled run leaves an earlier pair intact.
+        with writing(truth_path(path), "ground truth", TRUTH_VERSION, suffixes=(".h5",)) as file:
+            result = self.run(part(progress, 0.0, 0.8))
+            file.attrs["settings"] = json.dumps(self.record())
+            for name, (values, unit) in self._truth(result, part(progress, 0.8, 0.9)).items():
+                file.create_dataset(name, data=values).attrs["units"] = unit
+            lock_in = result.conductance.replace(values=MODULATION_V * result.conductance.values)
+            channels = {"Current (A)": result.current, "LI Demod 1 X (A)": lock_in}
+            header = {"Comment": f"Simulated: {self!r}", "Lock-in>Amplitude": f"{MODULATION_V:.0E}"}
+            write_3ds(path, channels, result.topography, header=header, progress=part(progress, 0.9, 1.0))
+        return Path(path)
 
+    def _truth(self, result: Simulated, progress: Progress) -> dict[str, tuple[np.ndarray, str]]:
         single = result.singles[0]
-        qx, qy = (
-            2 * np.pi * np.fft.fftshift(np.fft.fftfreq(axis.size, self.pixel_nm)) for axis in (single.x, single.y)
-        )
-        datasets = {
+        qx, qy = (q_axis(axis.size, self.pixel_nm) for axis in (single.x, single.y))
+        return {
             "energy": (single.energy, "V"),
             "x": (single.x, "nm"),
             "y": (single.y, "nm"),
@@ -194,12 +187,8 @@ class Simulation(Declared):
             "displacement": (result.displacement_nm, "nm"),
             "bragg_peaks": (result.lattice.bragg_peaks, "rad/nm"),
         }
-        with h5py.File(path, "w") as file:
-            file.attrs.update(format=TRUTH_FORMAT, version=TRUTH_VERSION, settings=json.dumps(self.record()))
-            for name, (values, unit) in datasets.items():
-                file.create_dataset(name, data=values).attrs["unit"] = unit
 
 
-def truth_path(path: str | PathLike[str]) -> Path:
+def truth_path(path: AnyPath) -> Path:
     """Where the ground truth of a simulated grid lies: map.truth.h5 for map.3ds."""
     return Path(path).with_name(f"{Path(path).stem}.truth.h5")

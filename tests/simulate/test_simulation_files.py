@@ -4,9 +4,11 @@ import h5py
 import numpy as np
 import pytest
 
+import qpi_studio as qs
 from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import Cancelled, FileError, SettingsError
 from qpi_studio.io.write_3ds import write_3ds
+from qpi_studio.pipeline.demo import DEMO_CUT, demo_dispersion, write_demo
 from qpi_studio.pipeline.simulation import Simulation, truth_path
 from qpi_studio.pipeline.simulation_presets import PRESETS, preset
 
@@ -43,7 +45,7 @@ def test_the_ground_truth_lies_beside_the_grid_and_repeats_the_run(tmp_path):
     assert sorted(item.name for item in tmp_path.iterdir()) == ["map.3ds", "map.truth.h5"]
     with h5py.File(truth_path(path)) as truth:
         result = Simulation.from_record(json.loads(truth.attrs["settings"])).run()
-        assert truth.attrs["version"] == 1
+        assert truth.attrs["format_version"] == 1
         assert np.array_equal(truth["single"], 1e-3 * result.singles[0].values)
         assert np.array_equal(truth["defects"], result.defects_nm[0])
         assert truth["qy"][8:10] == pytest.approx([0, 2 * np.pi / (16 * 0.12)])
@@ -51,7 +53,7 @@ def test_the_ground_truth_lies_beside_the_grid_and_repeats_the_run(tmp_path):
 
 def test_a_cancelled_run_keeps_the_earlier_files(tmp_path):
     def cancel_while_writing(fraction, message="", preview=None):
-        if fraction > 0.85:
+        if fraction > 0.95:
             raise Cancelled
 
     SMALL.write(tmp_path / "map.3ds")
@@ -62,7 +64,7 @@ def test_a_cancelled_run_keeps_the_earlier_files(tmp_path):
 
 
 def test_bad_settings_and_paths_are_refused(tmp_path):
-    with pytest.raises(FileError, match="cannot be written"):
+    with pytest.raises(FileError, match="folder does not exist"):
         SMALL.write(tmp_path / "absent" / "map.3ds")
     with pytest.raises(SettingsError, match="highest bias"):
         Simulation(first_v=0.2)
@@ -81,3 +83,41 @@ def test_hidden_settings_have_no_effect():
     changes = {"gap_ev": 0.1, "mass": 3, "model": "many-impurity", "second_onset_ev": 0.1, "orbital_width": 0.5}
     assert not any(cone.applies(name) for name in changes)
     assert np.array_equal(cone.run().conductance.values, cone.replace(**changes).run().conductance.values)
+
+
+def test_a_measurement_is_never_replaced(tmp_path):
+    raw = tmp_path / "days of work.3ds"
+    raw.write_bytes(b'Grid dim="2 x 2"')
+    with pytest.raises(FileError, match="will not replace"):
+        SMALL.write(raw)
+    assert {item: item.read_bytes() for item in tmp_path.iterdir()} == {raw: b'Grid dim="2 x 2"'}
+
+
+def test_our_reader_gets_back_uneven_energies_and_the_frame(tmp_path):
+    values, energy = np.random.default_rng(0).random((6, 3, 5)), [-0.2, -0.1, 0.0, 0.01, 0.02, 0.3]
+    cube = Cube.from_array(values, energy, (0.5, 0.7)).replace(frame=Frame((10, -20), 30))
+    write_3ds(tmp_path / "a.3ds", {"Current (A)": cube}, cube.layers(0))
+    found = qs.load(tmp_path / "a.3ds").current
+    assert np.array_equal(found.values, cube.values)
+    assert found.energy == pytest.approx(energy)
+    corner = found.frame.to_scanner([found.x[-1], found.y[-1]])
+    assert corner == pytest.approx(cube.frame.to_scanner([2.0, 1.4]), abs=1e-4)
+
+
+def test_the_loaded_grid_has_the_axes_of_its_ground_truth(tmp_path):
+    path = SMALL.write(tmp_path / "map.3ds")
+    cube = qs.load(path).conductance
+    with h5py.File(truth_path(path)) as truth:
+        assert cube.x == pytest.approx(truth["x"][:], abs=1e-5)
+        assert qs.Recipe([qs.Fourier()]).run(cube).y == pytest.approx(truth["qy"][:], abs=1e-3)
+
+
+def test_fitted_peaks_follow_the_dispersion_of_the_demo(tmp_path):
+    steps = [qs.CorrectDrift(), qs.Fourier(), qs.Symmetrize(group="C4v")]
+    cut = qs.LineCut(start=DEMO_CUT[0], end=DEMO_CUT[1], width=0.6)
+    recipe = qs.Recipe(steps, cuts=[cut], fits=[qs.PeakFit(cut=cut.name)])
+    energy, position, _ = recipe.analyse(qs.load(write_demo(tmp_path))).fit("Peaks").track(0)
+    miss_px = (position - demo_dispersion(energy)) / (2 * np.pi / 30)
+    assert energy.size >= 28
+    assert np.ptp(position) > 2.5
+    assert np.sqrt(np.mean(miss_px**2)) < 0.8
