@@ -1,0 +1,125 @@
+"""What the pre-trained network sees of a layer. Changing anything here means training it again."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.denoise.speckle import noise_levels, shared_speckle
+from qpi_studio.science.denoise.spectra import (
+    TINY,
+    Symmetry,
+    blur,
+    box,
+    neighbour_correlation,
+    power,
+    typical_magnitudes,
+)
+
+CHANNELS = 24
+SIGNED = slice(0, 6)  # the channels whose common sign is arbitrary
+ALONG_Y, ALONG_X = 22, 23  # the channels that change places when a layer is transposed
+REACH = 6  # layers on either side that a layer draws on directly
+LIMIT = 12.0  # of any channel, so that an outlier cannot take the network far from what it has seen
+
+
+@dataclass(frozen=True)
+class View:
+    """One layer's channels (images or single numbers), and the scale of the network's output."""
+
+    channels: list[np.ndarray]
+    scale: np.ndarray
+
+    def patch(self, rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
+        """The channels at some pixels, as an array (y, x, channel)."""
+        pixels = rows[:, None] * self.scale.shape[1] + columns
+        stack = np.empty((CHANNELS, *pixels.shape), np.float32)
+        for plane, channel in zip(stack, self.channels, strict=True):
+            plane[...] = channel.take(pixels) if channel.ndim else channel
+        return np.moveaxis(stack.clip(-LIMIT, LIMIT, out=stack), 0, -1)
+
+
+class Features:
+    """Estimates the shared speckle once, then describes any layer.
+
+    Parameters
+    ----------
+    values : complex array (layers, y, x)
+        Without sharp peaks or empty layers. It is rescaled in place.
+    """
+
+    def __init__(self, values: np.ndarray, symmetry: Symmetry, progress: Progress = silent) -> None:
+        self.values, self.average = values, symmetry.average
+        self.units = typical_magnitudes(values)
+        values /= self.units[:, None, None]
+        noise = noise_levels(values)
+        total = np.array([power(layer).mean() for layer in values])
+        # Part of the signal counts as noise, because no sample follows the model exactly.
+        weight = np.sqrt(0.9 * noise**2 + 0.1 * total)
+        values /= weight[:, None, None]
+        self.units *= weight
+        self.noise, self.rms = noise / weight, np.sqrt(total) / weight
+
+        self.speckle = shared_speckle(values, self.average, progress)
+        pooled = sum(power(layer) for layer in values) / len(values)
+        shared, pooled = self.average(np.stack([power(self.speckle), pooled])) + TINY
+        envelope = blur(shared, 2.0)
+        self._phase = np.sign(self.speckle).conj()
+        self._flatten = np.sqrt(envelope) / (shared + 0.1 * envelope)
+        self._smooth_flatten = np.sqrt(envelope) / blur(shared, 1.0)
+        self._common = [
+            np.sqrt(shared / envelope) - 1,
+            np.sqrt(pooled / blur(pooled, 2.0)) - 1,
+            np.log(envelope) / 4 - 0.5,
+        ]
+        self._facts = [np.log(len(values)) / 2 - 1, np.log(symmetry.copies), *(2 * neighbour_correlation(values))]
+        kept = 2 * REACH + 2
+        self._projection = lru_cache(kept)(self._project)
+        self._magnitude = lru_cache(4)(lambda index: self._rms_over_copies(self.values[index]))
+
+    def view(self, index: int) -> View:
+        layer, last = self.values[index], len(self.values) - 1
+        below, above = max(index - 1, 0), min(index + 1, last)
+        magnitude = self._magnitude(index)
+        scale = box(box(magnitude, 9), 9) + np.float32(1e-4)
+        inverse = 1 / scale
+
+        def flattened(*offsets: int) -> np.ndarray:
+            inside = [index + offset for offset in offsets if 0 <= index + offset <= last]
+            if not inside:
+                return np.zeros(())
+            return sum(self._projection(other) for other in inside) * (self._flatten * inverse / len(inside))
+
+        stray = self._rms_over_copies(np.sqrt(np.float32(2)) * (layer * self._phase).imag)
+        blended = self._rms_over_copies((self.values[below] + layer + self.values[above]) / 3)
+        channels = [
+            flattened(0),
+            flattened(-1),
+            flattened(1),
+            flattened(-2, -3),
+            flattened(2, 3),
+            flattened(*range(-REACH, -3), *range(4, REACH + 1)),
+            np.abs(blur(self._projection(index), 1.0)) * self._smooth_flatten * inverse,
+            *(image * inverse - 1 for image in (magnitude, self._magnitude(below), self._magnitude(above), blended)),
+            stray * inverse,
+            self.noise[index] * inverse,
+            noise_levels(stray[None])[0] * inverse,
+            np.log(scale / self.rms[index]) / 2,
+            *self._common,
+            self._likeness(index, below),
+            self._likeness(index, above),
+            *self._facts,
+        ]
+        return View([np.asarray(channel, np.float32) for channel in channels], scale * self.units[index])
+
+    def _project(self, index: int) -> np.ndarray:
+        return self.average(np.ascontiguousarray((self.values[index] * self.speckle.conj()).real)[None])[0]
+
+    def _rms_over_copies(self, layer: np.ndarray) -> np.ndarray:
+        return np.sqrt(self.average(power(layer)[None])[0])
+
+    def _likeness(self, index: int, other: int) -> float:
+        """The correlation of two layers' maps, which stands in for their distance in energy."""
+        product = np.vdot(self.values[index], self.values[other]).real / self.values[index].size
+        return 0.0 if index == other else float(product / (self.rms[index] * self.rms[other]))

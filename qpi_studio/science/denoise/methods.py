@@ -1,0 +1,139 @@
+"""Each method as a function of the same form, and the routine that applies one to a whole cube."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+
+from qpi_studio.data.progress import Progress, part, silent
+from qpi_studio.science.denoise.features import REACH
+from qpi_studio.science.denoise.peaks import set_aside
+from qpi_studio.science.denoise.spectra import Symmetry, blur
+from qpi_studio.science.denoise.weights import Weights
+
+# Given complex layers that it may overwrite, a method yields the magnitudes of the wanted ones.
+Method = Callable[[np.ndarray, Symmetry, Sequence[int], Progress], Iterator[np.ndarray]]
+
+CHUNK_PIXELS = 2**25  # layers that are worked on together, which bounds the memory
+LEAST_CONTRAST = 0.05  # of a pattern, as its standard deviation over the raw layer's mean; noise stays below
+
+
+def speckle(values: np.ndarray, symmetry: Symmetry, wanted: Sequence[int], progress: Progress) -> Iterator[np.ndarray]:
+    """The default method."""
+    from qpi_studio.science.denoise.pretrained import patterns  # torch takes a second to import
+
+    return patterns(values, symmetry, wanted, progress)
+
+
+def gaussian(width_px: float) -> Method:
+    """Smoothing of the magnitudes. A width of 0 leaves them raw."""
+    return _layer_by_layer(lambda layer, tick: blur(np.abs(layer), width_px))
+
+
+def network(weights: Weights) -> Method:
+    """A network trained by Noise2Self or Noise2Noise."""
+    from qpi_studio.science.denoise.dncnn import DnCNN
+
+    trained = DnCNN.from_weights(weights)
+
+    def denoise_layer(layer: np.ndarray, tick: Callable[[], None]) -> np.ndarray:
+        trained.tick = tick
+        return trained.denoise(layer)
+
+    return _layer_by_layer(denoise_layer)
+
+
+def _layer_by_layer(denoise_layer: Callable[[np.ndarray, Callable[[], None]], np.ndarray]) -> Method:
+    def method(values: np.ndarray, _: Symmetry, wanted: Sequence[int], progress: Progress) -> Iterator[np.ndarray]:
+        for done, index in enumerate(wanted):
+            tick = partial(progress, done / len(wanted))
+            tick()
+            yield denoise_layer(values[index], tick)
+
+    return method
+
+
+@dataclass(frozen=True)
+class Denoised:
+    magnitudes: np.ndarray
+    peak_pixels: np.ndarray  # (y, x), true where some layer has a sharp peak that was kept as measured
+
+
+def live_layers(values: np.ndarray) -> np.ndarray:
+    """The indices of the layers that hold anything but NaN and zeros."""
+    return np.flatnonzero([(np.isfinite(layer) & (layer != 0)).any() for layer in values])
+
+
+def working_copy(values: np.ndarray, layers: np.ndarray) -> np.ndarray:
+    """Some layers, with zero in place of any pixel that is not finite."""
+    copy = values[layers]
+    for layer in copy:
+        layer[~np.isfinite(layer)] = 0
+    return copy
+
+
+def denoise(
+    values: np.ndarray,
+    method: Method = speckle,
+    symmetry: Symmetry | None = None,
+    *,
+    keep_peaks: bool = True,
+    wanted: Sequence[int] | None = None,
+    progress: Progress = silent,
+) -> Denoised:
+    """Denoise a transform.
+
+    Parameters
+    ----------
+    values : complex array (layers, y, x)
+        Layers in order of energy, with q = 0 at n // 2. What is NaN stays NaN.
+    symmetry
+        The result is averaged over it. None assumes nothing.
+    keep_peaks
+        Whether sharp peaks bypass the method and the symmetry, and come out as measured.
+    wanted
+        The ascending indices of the layers to return, if not all. The method still sees the others.
+    """
+    symmetry = symmetry or Symmetry(values.shape[1:])
+    asked = np.arange(len(values)) if wanted is None else np.asarray(wanted)
+    result = Denoised(np.zeros((len(asked), *values.shape[1:]), np.float32), np.zeros(values.shape[1:], bool))
+    live = live_layers(values)
+    size = max(1, CHUNK_PIXELS // values[0].size)
+    chunks = np.array_split(np.arange(live.size), -(-live.size // size)) if live.size else []
+    for number, chunk in enumerate(chunks):
+        share = part(progress, number / len(chunks), (number + 1) / len(chunks))
+        overlap = min(REACH, size // 4)
+        layers = live[max(chunk[0] - overlap, 0) : chunk[-1] + 1 + overlap]
+        own = np.flatnonzero(np.isin(layers, np.intersect1d(live[chunk], asked))).tolist()
+        work = working_copy(values, layers)
+        peaks = set_aside(work, part(share, 0.0, 0.1)) if keep_peaks else None
+        for index, image in zip(own, method(work, symmetry, own, part(share, 0.1, 1.0)), strict=True):
+            target = result.magnitudes[np.searchsorted(asked, layers[index])]
+            target[...] = symmetry.average(image[None])[0]
+            if peaks:
+                peaks.restore(index, target)
+                np.put(result.peak_pixels, peaks.pixels[index], True)
+    for index, target in zip(asked.tolist(), result.magnitudes, strict=True):
+        target[~np.isfinite(values[index])] = np.nan
+    return result
+
+
+def keep_floor_if_featureless(result: Denoised, values: np.ndarray) -> bool:
+    """If no layer shows a pattern, raise each to its raw mean, in place, and return true.
+
+    A featureless signal cannot be told from noise. Taking the floor off would leave only the network's
+    faint guesses, which any automatic colour scale would then blow up.
+    """
+    smooth, floors = ~result.peak_pixels, []
+    for layer, image in zip(values, result.magnitudes, strict=True):
+        counted = smooth & np.isfinite(image)
+        raw, estimate = (
+            array[counted].astype(float) if counted.any() else np.zeros(1) for array in (abs(layer), image)
+        )
+        if estimate.std() > LEAST_CONTRAST * raw.mean():
+            return False
+        floors.append(max(raw.mean() - estimate.mean(), 0))
+    for layer, image, floor in zip(values, result.magnitudes, floors, strict=True):
+        image[smooth | (image != np.abs(layer))] += floor
+    return True

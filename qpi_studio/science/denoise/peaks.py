@@ -1,0 +1,103 @@
+"""Sharp peaks, such as Bragg peaks and charge order, which are set aside and come back as measured."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.denoise.spectra import TINY, box, power, typical_magnitudes
+
+# A peak must outshine its surroundings in every direction, or it would be a speckle on a ridge. Each search gives the
+# surroundings' inner and outer radius in pixels, how many bright directions are overlooked, and the contrast in power.
+# Speckle passes the first at about one pixel in ten million. The others find pairs of peaks, and broad ones.
+SEARCHES = ((2.5, 7, 0, 14.0), (2.5, 7, 5, 1000.0), (5, 10, 0, 100.0))
+SECTORS, LINES = 8, 16
+SKIRT = 3.0  # a pixel beside a peak belongs to it while its power is this many times that of the surroundings
+
+
+@dataclass(frozen=True)
+class Peaks:
+    """For each layer, the flat indices of its peaks' pixels and the magnitudes measured there."""
+
+    pixels: list[np.ndarray]
+    heights: list[np.ndarray]
+
+    def restore(self, layer: int, image: np.ndarray) -> np.ndarray:
+        """Write one layer's peaks into `image`."""
+        np.put(image, self.pixels[layer], self.heights[layer])
+        return image
+
+
+def set_aside(values: np.ndarray, progress: Progress = silent) -> Peaks:
+    """Cut the sharp peaks in `values` down to their surroundings, in place, and return them.
+
+    A peak counts if it stands out in its own layer, or in the sum over layers, where noise averages away.
+    """
+    scales = np.maximum(typical_magnitudes(values), np.finfo(np.float32).tiny)
+    pooled = np.zeros(values.shape[1:], np.float32)
+    for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
+        progress(0.2 * index / len(values))
+        pooled += power(layer / scale) / len(values)
+    floor = np.quantile(pooled, 0.005)  # most of the noise, but none of the shared speckle, which has zeros
+    lasting = np.isfinite(_ceilings(np.maximum(pooled - np.float32(floor), 0)))
+
+    peaks = Peaks([], [])
+    for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
+        progress(0.2 + 0.8 * index / len(values))
+        strength = power(layer / scale)
+        ceiling = _ceilings(strength)
+        if (missed := lasting & np.isinf(ceiling)).any():
+            around = box(np.where(lasting, 0, strength), 9) / (1 - box(lasting.astype(np.float32), 9) + 1e-3)
+            ceiling[missed] = around[missed]
+        where = np.nonzero(np.isfinite(ceiling))
+        peaks.pixels.append(np.ravel_multi_index(where, layer.shape))
+        peaks.heights.append(np.abs(layer[where]))
+        layer[where] *= np.sqrt(np.minimum(ceiling[where] / (strength[where] + TINY), 1))
+    return peaks
+
+
+def _ceilings(strength: np.ndarray) -> np.ndarray:
+    """The power of the surroundings at each pixel of a peak, and infinity elsewhere."""
+    ceiling = np.full(strength.shape, np.inf, np.float32)
+    if min(strength.shape) < 8:
+        return ceiling
+    # A peak cannot raise the geometric mean much, so this cheaply rules out nearly all pixels.
+    typical = np.exp(scipy.ndimage.uniform_filter(np.log(strength + TINY), 21, mode="wrap"))
+    y, x = np.nonzero(strength > SEARCHES[0][3] * typical)
+    is_summit = strength[y, x] >= _gather(strength, y, x, _offsets(0, 1.5)).max(axis=1)
+    y, x = y[is_summit], x[is_summit]
+    for inner, outer, overlooked, contrast in SEARCHES:
+        offsets = _offsets(inner, outer)
+        means = _gather(strength, y, x, offsets) @ _directions(inner, outer)
+        found = strength[y, x] > contrast * np.sort(means, axis=1)[:, -1 - overlooked] + TINY
+        rows, columns = _around(strength.shape, y[found], x[found], _offsets(0, inner + 1.5))
+        levels = np.broadcast_to(np.median(means[found], axis=1, keepdims=True), rows.shape)
+        inside = strength[rows, columns] > SKIRT * levels + TINY
+        np.minimum.at(ceiling, (rows[inside], columns[inside]), levels[inside])
+    return ceiling
+
+
+@cache
+def _offsets(inner: float, outer: float) -> np.ndarray:
+    grid = np.mgrid[-int(outer) : int(outer) + 1, -int(outer) : int(outer) + 1].reshape(2, -1)
+    return grid[:, (np.hypot(*grid) >= inner) & (np.hypot(*grid) <= outer)]
+
+
+@cache
+def _directions(inner: float, outer: float) -> np.ndarray:
+    """Weights (offset, direction) that average the surroundings over sectors, and along lines for thin ridges."""
+    dy, dx = _offsets(inner, outer)[..., None]
+    sectors = np.rint(np.arctan2(dy, dx) * SECTORS / (2 * np.pi)) % SECTORS == np.arange(SECTORS)
+    angles = np.pi * np.arange(LINES) / LINES
+    members = np.hstack([sectors, np.abs(dy * np.cos(angles) - dx * np.sin(angles)) < 0.55])
+    return members / members.sum(axis=0)
+
+
+def _around(shape: tuple[int, ...], y: np.ndarray, x: np.ndarray, offsets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    return (y[:, None] + offsets[0]) % shape[0], (x[:, None] + offsets[1]) % shape[1]
+
+
+def _gather(image: np.ndarray, y: np.ndarray, x: np.ndarray, offsets: np.ndarray) -> np.ndarray:
+    return image[_around(image.shape, y, x, offsets)]

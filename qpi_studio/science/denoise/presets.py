@@ -1,0 +1,35 @@
+"""The settings of self-supervised training."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from qpi_studio.science.denoise.weights import Design
+
+Preset = Literal["quick", "paper"]
+
+
+@dataclass(frozen=True)
+class Schedule:
+    epochs: int  # at most
+    patience: int  # epochs without improvement before training stops
+    batch: int
+    learning_rate: float  # of Adam
+    steps: int | None = None  # in an epoch; None makes one pass over the augmented images
+    patch_px: int | None = None  # None trains on whole images
+    averaging: float = 0.0  # the memory, per step, of the running mean of the weights
+    augment: bool = True
+
+
+def preset(name: Preset, pixels: int) -> tuple[Design, Schedule]:
+    """The network and its schedule for a training set of `pixels` in all."""
+    if name == "paper":
+        # The paper gives no width for its core suppression. 505 epochs is where it did best.
+        design = Design(depth=14, width=64, scaling="min-max", cap_percentile=99, core_px=4)
+        return design, Schedule(epochs=505, patience=100, batch=32, learning_rate=0.005)
+    steps = int(np.clip(np.sqrt(pixels) / 14, 30, 100))
+    schedule = Schedule(
+        24, patience=6, batch=8, learning_rate=0.003, steps=steps, patch_px=56, averaging=1 - 0.6 / steps
+    )
+    return Design(depth=5, width=16, scaling="local", base_px=2), schedule  # the data settle base_px

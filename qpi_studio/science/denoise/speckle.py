@@ -1,0 +1,91 @@
+"""The speckle that all energies share.
+
+Identical scatterers give Y(q, E) = P(q) L(q, E) + noise. P is random and set by their positions, and L is the
+real, smooth pattern of one scatterer. Projecting on P turns speckle into a signed signal that can be averaged.
+"""
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.denoise.spectra import TINY, Average, blocks, blur, power
+
+COMPONENTS = 6  # spectra from which the first guess is built
+LARGEST_GRID = 256  # the first guess is made on at most this many pixels a side
+ROUNDS = 2
+WIDTH_PX = 1.2
+
+
+def noise_levels(values: np.ndarray) -> np.ndarray:
+    """Each layer's rms magnitude in its quietest parts: the noise, or a bound on it where signal fills the frame."""
+    ny, nx = values.shape[1:]
+    dy, dx = (min(size, max(6, size // 14)) for size in (ny, nx))
+    tiles = (power(layer[: ny - ny % dy, : nx - nx % dx]).reshape(ny // dy, dy, nx // dx, dx) for layer in values)
+    return np.sqrt([np.quantile(tile.mean(axis=(1, 3)), 0.12) for tile in tiles]).astype(np.float32)
+
+
+def shared_speckle(values: np.ndarray, average: Average, progress: Progress = silent) -> np.ndarray:
+    """P(q) times the length of L(q, E) along E, by alternating least squares.
+
+    Parameters
+    ----------
+    values : complex array (layers, y, x)
+        Scaled so that the noise is about equally strong in all layers.
+    average : callable
+        Averages over the symmetry group of L.
+    """
+    if len(values) == 1:
+        return values[0]
+    speckle = _first_guess(values, average, progress)
+    for done in range(ROUNDS):
+        total, length = np.zeros_like(speckle), np.zeros(speckle.shape, np.float32)
+        for block in blocks(values.shape):
+            progress((1 + done + block.start / len(values)) / (1 + ROUNDS))
+            pattern = blur(average(np.ascontiguousarray((values[block] * speckle.conj()).real)), WIDTH_PX)
+            total += (pattern * values[block]).sum(axis=0)
+            length += np.square(pattern).sum(axis=0)
+        speckle = total / np.sqrt(length + TINY**2)
+    return speckle
+
+
+def _first_guess(values: np.ndarray, average: Average, progress: Progress) -> np.ndarray:
+    """Project each pixel's spectrum on the strongest spectrum of its neighbourhood."""
+    flat = values.reshape(len(values), -1)
+    sample = np.ascontiguousarray(flat[:, :: 1 + 2 * (flat.size // 2**23)]).view(np.float32)
+    spectra = np.linalg.eigh(sample @ sample.T)[1][:, ::-1][:, :COMPONENTS]
+    count = spectra.shape[1]
+    reduced = (spectra.T @ flat.view(np.float32)).view(np.complex64).reshape(count, *values.shape[1:])
+
+    step = max(2, -(-max(values.shape[1:]) // LARGEST_GRID))
+    covariance = np.zeros((*reduced[0, ::step, ::step].shape, count, count), np.float32)
+    for row in range(count):
+        progress(row / count / (1 + ROUNDS))
+        products = np.ascontiguousarray((reduced[row] * reduced[: row + 1].conj()).real)
+        covariance[..., row, : row + 1] = np.moveaxis(blur(average(products), 0.9 * step)[:, ::step, ::step], 0, -1)
+    strengths, directions = np.linalg.eigh(covariance)
+    clarity = 1 - strengths[..., -2] / (strengths[..., -1] + TINY)
+    direction = _oriented(directions[..., -1], clarity)
+    rows, columns = (np.arange(size) // step for size in values.shape[1:])
+    return np.einsum("yxn,nyx->yx", direction[rows[:, None], columns], reduced)
+
+
+def _oriented(direction: np.ndarray, clarity: np.ndarray) -> np.ndarray:
+    """Choose the signs of unit vectors (y, x, n) so that they vary smoothly; a sign flip would smooth to a dark line.
+
+    Signs spread along the spanning tree of the most reliable links. Each pixel is also weakly linked to
+    one fixed vector, so that islands of signal that are related by symmetry get the same sign.
+    """
+    root = clarity.size
+    vectors = np.vstack([direction.reshape(root, -1), np.eye(1, direction.shape[-1], dtype=np.float32)])
+    trust = np.append(clarity, 0.4)
+    index = np.arange(root).reshape(clarity.shape)
+    start = np.concatenate([index[1:], index[:, 1:], index], axis=None)
+    end = np.concatenate([index[:-1], index[:, :-1], np.full(root, root)], axis=None)
+    cost = 2 - np.abs((vectors[start] * vectors[end]).sum(axis=1)) * trust[start] * trust[end]
+    tree = scipy.sparse.csgraph.minimum_spanning_tree(scipy.sparse.coo_array((cost, (start, end)), (root + 1,) * 2))
+    parent = scipy.sparse.csgraph.breadth_first_order(tree, root, directed=False)[1]
+    parent[root] = root
+    flipped = (vectors * vectors[parent]).sum(axis=1) < 0
+    while (parent != root).any():  # each pass doubles the length of path accounted for
+        flipped, parent = flipped ^ flipped[parent], parent[parent]
+    return np.where(flipped[:root].reshape(*clarity.shape, 1), -direction, direction)
