@@ -5,6 +5,8 @@ from qpi_studio.data.errors import Cancelled, FileError, NoLatticeError, QpiStud
 from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.points import Points
+from qpi_studio.export.batch import save_cube, save_fit_tables, write_exports
+from qpi_studio.export.figures import save_figure
 from qpi_studio.io.load import load
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.cuts import ArcCut, LineCut, PathCut, RadialCut
@@ -13,9 +15,12 @@ from qpi_studio.pipeline.fits.peaks import PeakFit
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.simulation import Simulation
 from qpi_studio.pipeline.simulation_presets import preset as simulation_preset
+from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.drift import CorrectDrift
 from qpi_studio.pipeline.steps.fourier import Fourier, SuppressCore, Symmetrize
 from qpi_studio.pipeline.steps.geometry import Affine, Crop, Level
 from qpi_studio.pipeline.steps.lattice import FindLattice
 from qpi_studio.pipeline.steps.normalize import Normalize
 from qpi_studio.version import __version__
+from qpi_studio.workspace.file import open_workspace, save_workspace
+from qpi_studio.workspace.state import Workspace

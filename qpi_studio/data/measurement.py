@@ -72,11 +72,14 @@ class Measurement:
 
     def read(self, name: str, progress: Progress = silent) -> Cube | Points:
         name = self.channel_for(name)
-        if name not in self._loaded:
-            with self._lock:
-                if name not in self._loaded:
-                    self._loaded[name] = self.readers[name](progress)
-        return self._loaded[name]
+        if (data := self._loaded.get(name)) is None:
+            with self._lock:  # two jobs must not each read a large channel
+                data = self._loaded[name] = self._loaded.get(name) or self.readers[name](progress)
+        return data
+
+    def release(self) -> None:
+        """Free the channels that were read. They are read again if asked for."""
+        self._loaded.clear()
 
     def __getitem__(self, name: str) -> Cube | Points:
         return self.read(name)

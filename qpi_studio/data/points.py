@@ -1,6 +1,6 @@
 """Spectra at scattered positions."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -23,7 +23,7 @@ class Points:
     name: str = ""
     sweep: str = "Bias"
     energy_unit: str = "V"
-    frame: Frame = Frame()
+    frame: Frame = field(default_factory=Frame)
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "values", read_only(self.values, np.float32))

@@ -56,7 +56,7 @@ class Series:
     label: str
     x: np.ndarray
     y: np.ndarray
-    style: Literal["line", "dashes", "points", "crosses"] = "line"
+    style: Literal["line", "dashes", "points", "crosses", "rings"] = "line"
     x_error: np.ndarray | None = None
     y_error: np.ndarray | None = None
 
@@ -70,3 +70,4 @@ class Plot:
     series: tuple[Series, ...]
     log_x: bool = False
     log_y: bool = False
+    equal_axes: bool = False

@@ -59,6 +59,15 @@ class Analysis:
         stage = self.stage("real").channel("topography")
         return stage.layers(stage.energy.size // 2)
 
+    def unprocessed(self, space: Space, energy: float) -> Cube:
+        """The measured layer nearest to an energy; in q space, after the recipe's transform and nothing else."""
+        source = self.last.history()[0]
+        points = source.points()
+        cube = source.cube() if points is None else points.picture()
+        layer = cube.layers(cube.nearest_layer(energy))
+        transforms = [step for step in self.last.steps if step.gives == space != layer.space]
+        return Source(layer).then(*transforms[:1]).cube()
+
     @property
     def reports(self) -> list[tuple[Step, Report | None]]:
         """Each enabled step, with what it found."""

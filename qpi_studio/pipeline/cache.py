@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 DEFAULT_BYTES = 4 * 2**30
+SMALLEST_BYTES = 2**21  # what any entry counts as, so that small ones cannot pile up without end
 
 
 def chain(*parts: Any) -> str:
@@ -47,7 +48,7 @@ class Cache:
     def put(self, key: str, value: Any, *, costly: bool = False) -> None:
         with self._lock:
             self._entries.pop(key, None)
-            size = size_of(value)
+            size = max(size_of(value), SMALLEST_BYTES)
             excess = size + sum(entry[1] for entry in self._entries.values()) - self.limit_bytes
             for old in sorted(self._entries, key=lambda name: self._entries[name][2]):
                 if excess <= 0 or (self._entries[old][2] and not costly):

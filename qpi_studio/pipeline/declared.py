@@ -39,7 +39,7 @@ class Declared(BaseModel):
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, defer_build=True)
     title: ClassVar[str] = ""  # shown to users; a class without one is only a base for others
 
-    def __init__(self, **settings: Any) -> None:
+    def __init__(self, /, **settings: Any) -> None:
         try:
             super().__init__(**settings)
         except ValidationError as error:
@@ -81,13 +81,16 @@ class Declared(BaseModel):
         return inspect.cleandoc(cls.__doc__ or "")
 
     @classmethod
-    def from_record(cls, record: Mapping[str, Any]) -> Self:
-        settings = {str(name).lower(): value for name, value in record.items()}
-        wanted = str(settings.pop("type", ""))
+    def kind_named(cls, wanted: str) -> type[Self]:
         for name, kind in cls.kinds().items():
             if name.lower() == wanted.strip().lower():
-                return kind(**settings)
-        raise SettingsError(f"{wanted!r} is no type of {cls.__name__.lower()}. Choose from {', '.join(cls.kinds())}.")
+                return kind
+        raise SettingsError(f"There is no type {wanted!r}. Choose from {', '.join(cls.kinds())}.")
+
+    @classmethod
+    def from_record(cls, record: Mapping[str, Any]) -> Self:
+        settings = {str(name).lower(): value for name, value in record.items()}
+        return cls.kind_named(str(settings.pop("type", "")))(**settings)
 
     def record(self) -> dict[str, Any]:
         """Plain values for a file. Defaults are written too, so that a later release replays the same."""
@@ -101,10 +104,11 @@ class Declared(BaseModel):
         """Whether a setting matters given the others. The form hides one that does not."""
         return True
 
+    def changed(self) -> dict[str, Any]:
+        """The settings that differ from their defaults."""
+        return {name: value for name, value in self if value != type(self).model_fields[name].default}
+
     def __repr__(self) -> str:
-        """Python code that builds an equal value."""
-        fields = type(self).model_fields
-        given = (f"{name}={value!r}" for name, value in self if value != fields[name].default)
-        return f"{type(self).__name__}({', '.join(given)})"
+        return f"{type(self).__name__}({', '.join(f'{name}={value!r}' for name, value in self.changed().items())})"
 
     __str__ = __repr__

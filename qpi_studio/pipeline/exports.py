@@ -26,6 +26,11 @@ class Contrast(Declared):
         None, "Locked limits", "The same two values for every layer. Empty follows each layer's percentiles."
     )
 
+    @classmethod
+    def of_view(cls, view: str) -> "Contrast":
+        """The default. In q space half the pixels are noise and a few are Bragg peaks, and QPI lies between."""
+        return cls(scale="power", gamma=0.6, low_percent=20, high_percent=99.6) if view == "q" else cls()
+
     def applies(self, name: str) -> bool:
         if name.endswith("_percent"):
             return self.limits is None
@@ -35,7 +40,7 @@ class Contrast(Declared):
 class Export(Declared):
     """A file that `qpi-studio run` writes for each measurement."""
 
-    name: str = setting("", "Name", "Ends the file's name. Empty names it after its content.")
+    name: str = setting("", "Name", "Ends the file's name. Empty names it after its content.", advanced=True)
 
 
 class Figure(Export):
@@ -62,6 +67,7 @@ class Figure(Export):
     y_range: Pair | None = setting(None, "y range", "In the data's own unit. Empty shows all.", advanced=True)
     q_unit: QUnit = setting("rad/nm", "Unit of q", "2π/a needs a lattice.")
     overlays: bool = setting(True, "Cuts and fits", "Draw cuts and fitted peaks over the picture.")
+    split: bool = setting(False, "Raw on the left", "Draw the left half from the unprocessed data.")
     bragg_peaks: bool = setting(False, "Bragg peaks", "Mark the Bragg peaks in q space.")
     brillouin_zone: bool = setting(False, "Brillouin zone", "Draw the first Brillouin zone in q space.")
     contrast: Contrast | None = setting(None, "Contrast", "Empty takes the window's default.")
@@ -69,6 +75,7 @@ class Figure(Export):
     def applies(self, name: str) -> bool:
         views = {
             "energy_v": ("map", "q"),
+            "split": ("map", "q"),
             "cut": ("cut",),
             "position_nm": ("spectrum",),
             "q_unit": ("q", "cut"),

@@ -68,6 +68,7 @@ class Recipe(Declared):
         progress: Progress = silent,
         inputs: Mapping[str, Data] | None = None,
         cache: Cache | None = None,
+        quick: bool = False,
     ) -> Analysis:
         """All results of the recipe, computed as they are asked for. `inputs` stand in for the named files."""
         if not isinstance(data, Measurement | Cube | Points):
@@ -76,14 +77,15 @@ class Recipe(Declared):
             **(inputs or {})
         }
         measurements = {name: Source(self.with_channels(other)).measurement for name, other in given.items()}
-        return Analysis(self, data, Run(cache or Cache(), progress, measurements))
+        return Analysis(self, data, Run(cache or Cache(), progress, measurements, quick))
 
     def with_channels(self, data: Data) -> Data:
         roles = {role: getattr(self, role) for role in ROLES}
         return data.with_roles(**roles) if isinstance(data, Measurement) else data
 
     def cut(self, name: str) -> Cut:
-        return _named(self.cuts, name, "cut")
+        """The cut of this name; the first one if the name is empty."""
+        return self.cuts[0] if self.cuts and not name else _named(self.cuts, name, "cut")
 
     def fit(self, name: str) -> Fit:
         return _named(self.fits, name, "fit")

@@ -4,7 +4,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from qpi_studio.data.cube import Cube, Space
-from qpi_studio.data.results import Plot, Series, Table
+from qpi_studio.data.results import Plot, Section, Series, Table
 
 
 @dataclass(frozen=True, eq=False)
@@ -36,8 +36,12 @@ class Report:
         """What to draw over the real- or q-space map at one energy, in the cube's own x and y."""
         return ()
 
-    def on_cut(self, name: str) -> tuple[Series, ...]:
+    def on_cut(self, name: str, section: Section) -> tuple[Series, ...]:
         """What to draw over the named cut: x is the section's position and y the energy."""
+        return ()
+
+    def on_profile(self, name: str, energy: float) -> tuple[Series, ...]:
+        """What to draw over one layer of the named cut: x is the section's position and y its value."""
         return ()
 
 

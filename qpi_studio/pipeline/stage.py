@@ -21,6 +21,10 @@ Data = Measurement | Cube | Points
 BLOCK_PIXELS = 2**22  # a block of layers this large stays in the processor's cache or near it
 
 
+class Postponed(Exception):
+    """A costly step has yet to run, and this job is meant to be quick."""
+
+
 @dataclass(frozen=True)
 class Run:
     """What the stages of one job share."""
@@ -28,6 +32,7 @@ class Run:
     cache: Cache = field(default_factory=Cache)
     progress: Progress = silent
     inputs: Mapping[str, Measurement] = field(default_factory=dict)
+    quick: bool = False  # raise Postponed rather than run a costly step
 
 
 class Stage:
@@ -188,13 +193,11 @@ class Layered(Processed):
 class Whole(Processed):
     step: CubeStep
 
-    @property
-    def is_done(self) -> bool:
-        return self.run.cache.get(self.key) is not None
-
     @cached_property
     def result(self) -> tuple[Cube, Report | None]:
         if (result := self.run.cache.get(self.key)) is None:
+            if self.run.quick:
+                raise Postponed
             self.run.progress(0.0, self.step.title)
             cube, report = self.step.apply(self.source, self.run.progress)
             earlier = () if self.source.points() is not None else self.source.layers(0).steps

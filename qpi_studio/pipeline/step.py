@@ -71,3 +71,6 @@ class CubeStep(Step):
 
     def apply(self, source: "Stage", progress: Progress) -> tuple[Cube, Report | None]:
         raise NotImplementedError
+
+    def restore(self, source: "Stage", report: Report | None) -> None:
+        """Called when a saved result returns to the cache, for a step that keeps more there than its result."""

@@ -142,12 +142,11 @@ def _fit_phases(
         residual = (signal - mesh.expand(background) - (mesh.expand(amplitude) * cos).sum(axis=0)) * weight
         background += mesh.smooth(mesh.reduce(residual), 0.7)
         error = mesh.demodulate(residual, cos, sin)
-        seen_phases = phases + reliable * error.imag / np.maximum(amplitude, 0.7 * typical)
+        scale = np.maximum(mesh.smooth(amplitude, 3 * width), 0.7 * typical)
+        seen_phases = phases + reliable * error.imag / scale
         seen_amplitude = amplitude + error.real
         if iteration == 2:
-            smoothing = (
-                _best_window(seen_phases, seen_amplitude / typical, reliable, mesh) if window is None else window
-            )
+            smoothing = _best_window(seen_phases, seen_amplitude, scale, reliable, mesh) if window is None else window
         phases = mesh.smooth(seen_phases, smoothing, degree=2)
         amplitude = mesh.smooth(seen_amplitude, 2 * width)
     return phases, reliable, smoothing
@@ -183,14 +182,16 @@ def _unwrap(field: np.ndarray, strength: np.ndarray, mesh: _Mesh, width: float) 
     return phases.astype(np.float32), reliable
 
 
-def _best_window(phases: np.ndarray, amplitudes: np.ndarray, reliable: np.ndarray, mesh: _Mesh) -> np.ndarray:
+def _best_window(
+    phases: np.ndarray, amplitudes: np.ndarray, scale: np.ndarray, reliable: np.ndarray, mesh: _Mesh
+) -> np.ndarray:
     """The widths along x and y, in periods, of least estimated error (Stein's unbiased risk).
 
     Drift moves only the phase, whereas noise, QPI and disorder move phase and amplitude alike.
     So the amplitude is a sample of the noise, with its true spectrum.
     """
     weight = np.outer(mesh.y.weight, mesh.x.weight) * reliable
-    noise = (amplitudes - mesh.smooth(amplitudes, 12.0)) * reliable
+    noise = (amplitudes - mesh.smooth(amplitudes, 12.0)) / scale * reliable
     fields = np.stack([phases, noise]).astype(np.float32)
     widths = NARROWEST_PERIODS * 1.35 ** np.arange(10)
     along_x = [mesh.x.smoother(width, 2).T for width in widths]

@@ -15,7 +15,8 @@ from qpi_studio.science.symmetry import rotation
 REGULAR_RATIO, REGULAR_DEG = 0.05, 5.0  # a lattice this near to square or hexagonal counts as such
 SEARCH_RATIO, SEARCH_DEG = 0.18, 14.0  # how far drift may have bent the peaks that are looked for
 MIN_PERIODS = 4  # across the frame; slower waves cannot be told from the background
-ABOVE_RING, ABOVE_SURROUNDINGS = 12.0, 3.0  # in power; smoothed noise reaches about 7 times its median
+ABOVE_RING, ABOVE_STREAK = 14.0, 8.0  # in power; smoothed noise reaches about 12 times the median
+SMALLEST_NM = 0.1  # a finer pattern is vibration, not atoms
 
 
 @dataclass(frozen=True, eq=False)
@@ -48,28 +49,31 @@ class _Spectrum:
         within = np.where(np.hypot(offsets[:, None], offsets) <= reach_px, patch, -1)
         y, x = offsets[list(np.unravel_index(within.argmax(), patch.shape))]
         for _ in range(20):
-            weights = patch * np.exp(-((offsets[:, None] - y) ** 2 + (offsets - x) ** 2) / (2 * 1.5**2)) + 1e-30
+            nearness = 1 - ((offsets[:, None] - y) ** 2 + (offsets - x) ** 2) / 2.4**2  # spans the window's main lobe
+            weights = patch * nearness.clip(min=0) + 1e-30
             x, y = weights.sum(0) @ offsets / weights.sum(), weights.sum(1) @ offsets / weights.sum()
         return origin + (start + np.array([x, y])) * self.step
 
     def peaks(self, most: int = 24) -> tuple[np.ndarray, np.ndarray]:
         """Sharp peaks of one half plane as (peak, 2), and their strengths."""
-        smooth = scipy.ndimage.gaussian_filter(self.power, 1.0, mode="wrap")
         ring = np.rint(np.hypot(self.qx, self.qy[:, None]) / self.step.max()).astype(int)
-        # A QPI ring or 1/f noise raises a whole circle; a Bragg peak stands above its circle.
-        by_ring = smooth.ravel()[np.argsort(ring.ravel().astype(np.uint16), kind="stable")]
-        floor = np.array([np.median(part) for part in np.split(by_ring, np.cumsum(np.bincount(ring.ravel()))[:-1])])
-        floor = np.maximum(floor, 1e-7 * smooth.max())[ring]
         upper = (self.qy[:, None] > 0) | ((self.qy[:, None] == 0) & (self.qx > 0))
+        # A QPI ring or 1/f noise raises a whole circle; a Bragg peak stands above its circle.
+        by_ring = self.power[upper][np.argsort(ring[upper].astype(np.uint16), kind="stable")]
+        parts = np.split(by_ring, np.cumsum(np.bincount(ring[upper], minlength=ring.max() + 1))[:-1])
+        floor = np.array([np.sort(part)[part.size // 2] if part.size else np.inf for part in parts])
+        floor = np.maximum(floor, 1e-7 * self.power.max())[ring]
+        smooth = scipy.ndimage.gaussian_filter(self.power, 0.7, mode="wrap")
         is_peak = upper & (ring >= MIN_PERIODS) & (smooth > ABOVE_RING * floor)
-        rows, columns = np.nonzero(is_peak & (smooth == scipy.ndimage.maximum_filter(smooth, 5, mode="wrap")))
-        # Row noise and step edges make streaks, whose bumps do not stand above their surroundings.
-        angles = np.linspace(0, 2 * np.pi, 32, endpoint=False)
-        reach = np.clip(0.2 * ring[rows, columns], 3.5, 12)[:, None]
-        circle = [rows[:, None] + reach * np.sin(angles), columns[:, None] + reach * np.cos(angles)]
-        around = scipy.ndimage.map_coordinates(smooth, circle, order=1, mode="grid-wrap")
+        rows, columns = np.nonzero(is_peak & (smooth == scipy.ndimage.maximum_filter(smooth, 3, mode="wrap")))
+        # Row noise and step edges make streaks, along the axes or through q = 0. A bump on one is no peak.
+        radial = np.arctan2(rows - self.qy.size // 2, columns - self.qx.size // 2)
+        angles = np.stack(np.broadcast_arrays(0, np.pi / 2, radial), axis=1)[..., None]
+        along = np.r_[-16:-2, 3:17]
+        lines = [rows[:, None, None] + along * np.sin(angles), columns[:, None, None] + along * np.cos(angles)]
+        streak = np.median(scipy.ndimage.map_coordinates(smooth / floor, lines, order=1, mode="grid-wrap"), axis=2)
         height = smooth[rows, columns]
-        sharp = height > ABOVE_SURROUNDINGS * np.sort(around, axis=1)[:, -2]
+        sharp = height / floor[rows, columns] > ABOVE_STREAK * streak.max(axis=1, initial=0)
         strength = (height / np.sqrt(floor[rows, columns]))[sharp]
         best = np.argsort(-strength)[:most]
         return np.stack([self.qx[columns[sharp]], self.qy[rows[sharp]]], axis=1)[best], strength[best]
@@ -120,14 +124,22 @@ def find_lattice(
         unequal, angle = _shape(peaks[i], peaks[j])
         if kind == "rectangular" and found == "square":
             found = kind
-        if found == "oblique" or kind not in (None, found) or unequal > 3:
+        if found == "oblique" or kind not in (None, found):
+            continue
+        # Two faint strays can look like a lattice, a rectangular one above all, unless the user expects it.
+        faintest = 0.1 if found == "rectangular" else 0.03
+        if not (kind or constant) and (unequal > 2 or strength[j] < faintest * strength[0]):
             continue
         lattice = lattice_from(peaks[i], peaks[j], found)
-        if constant and not _has_constant(lattice, constant):
+        if lattice.constant_nm < SMALLEST_NM or (constant and not _has_constant(lattice, constant)):
             continue
         # Equal lengths and an ideal angle break ties against harmonics and satellites.
         misfit = min(abs(angle - 90), abs(angle - 60)) / SEARCH_DEG
         score = min(strength[i], strength[j]) * (0.3 if found == "rectangular" else 1) / (1 + misfit**2)
+        if found == "hexagonal":  # the third pair of peaks confirms it
+            third = lattice.bragg_peaks[2]
+            misses = np.minimum(np.hypot(*(peaks - third).T), np.hypot(*(peaks + third).T))
+            score *= 1 if misses.min() < 0.08 * np.hypot(*third) + spectrum.step.max() else 0.3
         if score > best_score:
             best, best_score = lattice, score
     if best is None:

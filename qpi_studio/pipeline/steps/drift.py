@@ -101,7 +101,7 @@ class CorrectDrift(LatticeStep):
         if (kind := self.lattice or classify(*drift.lattice.basis)) != start.kind:
             start = lattice_from(start.basis[0], start.basis[1], kind)
             drift = science.measure_drift(image, pixel, start, window_nm=self.window_nm)
-        if drift.reliable.mean() < 0.02:
+        if drift.reliable[np.isfinite(image)].mean() < (0.02 if self.peaks else 0.25):
             raise NoLatticeError("The lattice is too weak to be followed. Use the Affine step, which needs no atoms.")
         lattice = regular(drift.lattice) if self.make_regular else drift.lattice
         matrix = np.linalg.solve(drift.lattice.basis, lattice.basis)

@@ -1,0 +1,63 @@
+"""The command `qpi-studio`."""
+
+import io
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from qpi_studio.cli.inspect import info, steps
+from qpi_studio.cli.run import run
+from qpi_studio.cli.terminal import complain
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.version import __version__
+
+app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+
+
+@app.callback(invoke_without_command=True)
+def overview(version: Annotated[bool, typer.Option("--version", help="Print the release.")] = False) -> None:
+    """Quasiparticle interference analysis. With no command, or with only files, the window opens."""
+    if version:
+        print(f"QPI Studio {__version__}")
+
+
+def window(files: Annotated[list[Path] | None, typer.Argument(help="Measurements or a workspace.")] = None) -> None:
+    """Open the window."""
+    _launch(files or [])
+
+
+def demo() -> None:
+    """Open the window on a simulated cuprate grid."""
+    _launch([], with_demo=True)
+
+
+def _launch(files: list[Path], *, with_demo: bool = False) -> None:
+    try:
+        from qpi_studio.gui.app import launch
+    except ImportError as error:
+        raise QpiStudioError(
+            f"Qt cannot be loaded ({error}). The README lists the system libraries it needs."
+        ) from None
+    raise typer.Exit(launch(files, demo=with_demo))
+
+
+COMMANDS = {"open": window, "demo": demo, "info": info, "run": run, "steps": steps}
+for _name, _command in COMMANDS.items():
+    app.command(_name)(_command)
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    words = list(sys.argv[1:] if arguments is None else arguments)
+    if not words or not (words[0] in COMMANDS or words[0].startswith("-")):
+        words.insert(0, "open")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a Windows console may lack π
+    try:
+        app(words, prog_name="qpi-studio")
+    except QpiStudioError as error:
+        complain(error)
+        sys.exit(1)

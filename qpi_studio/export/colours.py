@@ -1,0 +1,78 @@
+"""From values to colours, the same in the window and in figures."""
+
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+
+from qpi_studio.pipeline.exports import Contrast
+
+SAMPLED_PIXELS = 16_000
+_COLORMAPS = {"topography": "afmhot", "map": "viridis", "q": "magma", "cut": "magma", "signed": "RdBu_r"}
+_IN_CMAP = {"gray": "matlab:gray", "gray_r": "matlab:gray_r"}  # names that several of its catalogues use
+
+
+@dataclass(frozen=True)
+class ColourScale:
+    low: float
+    high: float
+    kind: str
+    gamma: float
+    colormap: str
+
+    @classmethod
+    def of(cls, image: np.ndarray, contrast: Contrast, view: str, *, signed: bool = False) -> "ColourScale":
+        """The scale for an image. Signed data get limits that are symmetric about zero."""
+        low, high = sorted(contrast.limits) if contrast.limits else _percentiles(image, contrast, signed)
+        if not high > low:
+            low, high = low - (abs(low) * 1e-3 or 1), high + (abs(high) * 1e-3 or 1)
+        colormap = contrast.colormap or _COLORMAPS["signed" if signed else view]
+        return cls(float(low), float(high), "linear" if signed else contrast.scale, contrast.gamma, colormap)
+
+    @property
+    def _decades(self) -> float:
+        """The ratio that a log scale spans. With no positive lower limit it spans a hundredfold."""
+        return self.high / self.low if self.low > 0 else 100.0
+
+    def fraction(self, values: np.ndarray) -> np.ndarray:
+        """Each value's place on the colour bar, from 0 to 1."""
+        linear = np.clip((values - self.low) * (1 / (self.high - self.low)), 0, 1)
+        if self.kind == "log":
+            return np.log1p(linear * (self._decades - 1)) * float(1 / np.log(self._decades))
+        return linear**self.gamma if self.kind == "power" else linear
+
+    def value(self, fraction: np.ndarray) -> np.ndarray:
+        """The inverse of `fraction`."""
+        if self.kind == "log":
+            fraction = (self._decades**fraction - 1) / (self._decades - 1)
+        elif self.kind == "power":
+            fraction = np.clip(fraction, 0, 1) ** (1 / self.gamma)
+        return self.low + fraction * (self.high - self.low)
+
+
+def _percentiles(image: np.ndarray, contrast: Contrast, signed: bool) -> tuple[float, float]:
+    # Golden-ratio steps cannot fall in step with a lattice or a row, as a fixed stride would.
+    sample = image.ravel() if image.size <= SAMPLED_PIXELS else image.ravel()[_scatter(image.size)]
+    sample = np.sort(sample[np.isfinite(sample)])
+    if not sample.size:
+        return 0.0, 1.0
+    low, high = (
+        sample[round(p / 100 * (sample.size - 1))] for p in sorted((contrast.low_percent, contrast.high_percent))
+    )
+    if high == low:
+        low, high = sample[0], sample[-1]
+    return (-max(-low, high), max(-low, high)) if signed else (low, high)
+
+
+@cache
+def _scatter(size: int) -> np.ndarray:
+    return np.sort((np.arange(SAMPLED_PIXELS) * (np.sqrt(5) - 1) / 2 % 1 * size).astype(int))
+
+
+@cache
+def colour_table(name: str, count: int = 255) -> np.ndarray:
+    """(count, 4) bytes of RGBA."""
+    import cmap
+
+    colormap = cmap.Colormap(_IN_CMAP.get(name, name))
+    return (255 * colormap(np.linspace(0, 1, count))).round().astype(np.uint8)

@@ -1,0 +1,124 @@
+"""Pictures and plots on matplotlib axes. Import it late: matplotlib is slow to load."""
+
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from itertools import cycle
+from typing import Any
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.colors import FuncNorm, ListedColormap, Normalize
+from matplotlib.figure import Figure
+from matplotlib.patches import Rectangle
+from matplotlib.patheffects import withStroke
+from matplotlib.ticker import MaxNLocator
+from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
+
+from qpi_studio.data.results import Plot, Series
+from qpi_studio.export.colours import ColourScale, colour_table
+from qpi_studio.export.pictures import Axis, Picture, rescaled
+from qpi_studio.export.units import labelled, prefixed, round_length
+
+ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")
+_OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
+_STYLES: dict[str, dict[str, Any]] = {
+    "line": {},
+    "dashes": {"linestyle": "--"},
+    "points": {"linestyle": "none", "marker": "o", "markersize": 2},
+    "crosses": {"linestyle": "none", "marker": "x", "markersize": 3, "markeredgewidth": 0.6},
+    "rings": {"linestyle": "none", "marker": "o", "markersize": 7, "fillstyle": "none", "markeredgewidth": 0.6},
+}
+
+
+@contextmanager
+def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> Iterator[Figure]:
+    """A figure of exactly this size whose text stays editable text. Draw and save it inside the block."""
+    style: dict[Any, Any] = {
+        "font.size": font_pt,
+        "axes.titlesize": font_pt,
+        "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"],
+        "pdf.fonttype": 42,
+        "svg.fonttype": "none",
+        "text.parse_math": False,  # a channel named "$x$" is text, not TeX
+        "text.usetex": False,
+        "lines.linewidth": 0.9,
+        "legend.frameon": False,
+        "savefig.bbox": "standard",
+        **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
+    }
+    with matplotlib.rc_context(style):
+        yield Figure(figsize=(width_mm / 25.4, height_mm / 25.4), layout="constrained")
+
+
+def draw_series(axes: Axes, series: Sequence[Series], colours: Sequence[str]) -> None:
+    for one, colour in zip(series, cycle(colours)):
+        axes.plot(one.x, one.y, color=colour, label=one.label, **_STYLES[one.style])
+        if one.x_error is not None or one.y_error is not None:
+            axes.errorbar(one.x, one.y, one.y_error, one.x_error, fmt="none", ecolor=colour, elinewidth=0.5)
+
+
+def draw_plot(axes: Axes, plot: Plot) -> None:
+    draw_series(axes, plot.series, ON_PAPER)
+    axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+    axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
+    axes.set_aspect("equal" if plot.equal_axes else "auto")
+    if sum(bool(series.label) for series in plot.series) > 1:
+        axes.legend()
+
+
+def draw_picture(
+    axes: Axes,
+    picture: Picture,
+    scale: ColourScale,
+    *,
+    overlays: Sequence[Series] = (),
+    ranges: Sequence[tuple[float, float] | None] = (None, None),
+    left: tuple[Picture, ColourScale] | None = None,
+) -> None:
+    """An image with its axes, colour bar and scale bar. Overlays and ranges are in the data's own units."""
+    x, y = picture.x, picture.y
+    factor, unit = prefixed(max(abs(scale.low), abs(scale.high)), picture.unit)
+    image = _draw_image(axes, picture, scale, factor)
+    (x0, x1), (y0, y1) = (np.multiply(given or a.edges, a.factor) for given, a in zip(ranges, (x, y), strict=True))
+    if left:
+        half = Rectangle((0, 0), 0.5, 1, transform=axes.transAxes)
+        _draw_image(axes, *left, 1.0).set_clip_path(half)
+        axes.axvline((x0 + x1) / 2, color="white", linewidth=0.6)
+        axes.text(0.47, 0.97, "raw", transform=axes.transAxes, ha="right", va="top", **_OUTLINED)
+    draw_series(axes, [rescaled(series, x.factor, y.factor) for series in overlays], ON_IMAGE)
+    is_map = picture.view != "cut" and min(picture.values.shape) > 1
+    axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if is_map else "auto")
+    _label(axes.xaxis, x)
+    _label(axes.yaxis, y)
+    axes.set_title(picture.caption)
+    bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=labelled(picture.name, unit))
+    ticks = np.array(MaxNLocator(5).tick_values(scale.low * factor, scale.high * factor))
+    bar.set_ticks(ticks[(ticks >= scale.low * factor) & (ticks <= scale.high * factor)].tolist())
+    if is_map:
+        length = round_length(abs(x1 - x0) / 4)
+        text = f"{length:g} {x.unit}" if x.unit != "2π/a" else f"{length:g} × 2π/a"
+        thickness = abs(y1 - y0) / 90
+        ruler = AnchoredSizeBar(
+            axes.transData, length, text, "lower right", pad=0.4, color="white", frameon=False, size_vertical=thickness
+        )
+        axes.add_artist(ruler)
+
+
+def _draw_image(axes: Axes, picture: Picture, scale: ColourScale, factor: float) -> Any:
+    low, high = scale.low * factor, scale.high * factor
+    norm = Normalize(low, high)
+    if scale.kind != "linear":
+        norm = FuncNorm((lambda v: scale.fraction(v / factor), lambda f: scale.value(f) * factor), low, high)
+    extent = (*np.multiply(picture.x.edges, picture.x.factor), *np.multiply(picture.y.edges, picture.y.factor))
+    colours = ListedColormap(colour_table(scale.colormap) / 255).with_extremes(bad="0.8")
+    values = picture.even_rows().astype(float) * factor
+    return axes.imshow(values, colours, norm, origin="lower", extent=extent, interpolation="none")
+
+
+def _label(side: Any, axis: Axis) -> None:
+    if axis.name in ("qx", "qy"):
+        side.set_label_text(labelled(rf"$\mathregular{{q_{axis.name[1]}}}$", axis.unit), parse_math=True)
+    else:
+        side.set_label_text(axis.label)

@@ -1,0 +1,114 @@
+"""Any view of an analysis as a journal figure, with the numbers behind it."""
+
+import io
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+
+from qpi_studio.data.cube import Space
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.results import Plot, Series, Table
+from qpi_studio.export import pictures
+from qpi_studio.export.pictures import Picture
+from qpi_studio.export.tables import write_tables
+from qpi_studio.io.files import AnyPath, replacing
+from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.exports import Figure
+
+SUFFIXES = (".pdf", ".svg", ".png")
+
+
+@dataclass(frozen=True, eq=False)
+class Drawing:
+    """An image or a plot, with what lies over it and what replaces its left half."""
+
+    content: Picture | Plot
+    overlays: tuple[Series, ...] = ()
+    left: Picture | None = None
+
+    def tables(self) -> dict[str, Table]:
+        if isinstance(self.content, Plot):
+            return {"": pictures.plot_table(self.content)}
+        x, y = self.content.x, self.content.y
+        tables = {"": self.content.table(), **({"raw": self.left.table()} if self.left else {})}
+        if marks := tuple(pictures.rescaled(series, x.factor, y.factor) for series in self.overlays if series.x.size):
+            tables["overlays"] = pictures.plot_table(Plot(x.label, y.label, marks))
+        return tables
+
+
+def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
+    """What the figure's view shows."""
+    if figure.view == "topography":
+        return Drawing(pictures.map_picture(analysis.topography, 0.0, view="topography"))
+    if figure.view == "spectrum":
+        cube, position = analysis.real, figure.position_nm
+        spectrum = pictures.point_spectrum(cube, position) if position else pictures.mean_spectrum(cube)
+        return Drawing(pictures.spectrum_plot(cube, (spectrum,)))
+    recipe = analysis.recipe
+    fits = [analysis.fit(fit.name) for fit in recipe.fits if figure.overlays]
+    cut = recipe.cut(figure.cut or "") if figure.view == "cut" else None
+    space: Space = cut.space if cut else "q" if figure.view == "q" else "real"
+    stage = analysis.stage(space)
+    middle = stage.energy[stage.energy.size // 2]
+    layer = stage.layers(np.abs(stage.energy - (middle if figure.energy_v is None else figure.energy_v)).argmin())
+    energy = float(layer.energy[0])
+    if space == "q" and figure.q_unit == "2π/a" and not layer.lattice:
+        raise QpiStudioError("The unit 2π/a needs a lattice. Add a step that finds it.")
+    if cut:
+        section = analysis.section(cut.name)
+        picture = pictures.cut_picture(section, layer, q_unit=figure.q_unit, caption=cut.name)
+        if len(picture.values) == 1:
+            return Drawing(
+                pictures.profile_plot(picture, tuple(s for f in fits for s in f.on_profile(cut.name, energy)))
+            )
+        return Drawing(picture, tuple(series for fit in fits for series in fit.on_cut(cut.name, section)))
+    outlines = {cut.name: cut.outline(layer) for cut in recipe.cuts if cut.space == space and figure.overlays}
+    overlays = [Series(name, outline[:, 0], outline[:, 1]) for name, outline in outlines.items()]
+    overlays += [series for fit in fits for series in fit.on_map(space, energy)]
+    if space == "q":
+        overlays += pictures.lattice_overlay(layer.lattice, peaks=figure.bragg_peaks, zone=figure.brillouin_zone)
+    picture = pictures.map_picture(layer, energy, q_unit=figure.q_unit)
+    if not figure.split:
+        return Drawing(picture, tuple(overlays))
+    raw = pictures.map_picture(analysis.unprocessed(space, energy), energy)
+    on_same_axes = {name: replace(getattr(raw, name), unit=picture.x.unit, factor=picture.x.factor) for name in "xy"}
+    return Drawing(picture, tuple(overlays), replace(raw, **on_same_axes))
+
+
+def render(drawing: Drawing, figure: Figure) -> bytes:
+    """The bytes of the figure's file."""
+    from qpi_studio.export.drawing import draw_picture, draw_plot, journal_figure
+
+    content, ranges = drawing.content, (figure.x_range, figure.y_range)
+    shape = 0.72
+    if isinstance(content, Picture) and content.view != "cut" and min(content.values.shape) > 1:
+        width, height = (
+            np.ptp(given or axis.edges) for given, axis in zip(ranges, (content.x, content.y), strict=True)
+        )
+        shape = float(np.clip(0.15 + 0.66 * height / (width or 1), 0.35, 1.6))
+    with journal_figure(figure.width_mm, shape * figure.width_mm, font_pt=figure.font_pt) as page:
+        axes = page.add_subplot()
+        if isinstance(content, Plot):
+            draw_plot(axes, content)
+        else:
+            left = drawing.left and (drawing.left, drawing.left.scale(figure.contrast))
+            draw_picture(
+                axes, content, content.scale(figure.contrast), overlays=drawing.overlays, ranges=ranges, left=left
+            )
+        file = io.BytesIO()
+        page.savefig(file, format=figure.format, dpi=figure.dpi)
+    return file.getvalue()
+
+
+def save_drawing(drawing: Drawing, path: AnyPath, figure: Figure | None = None) -> list[Path]:
+    """Write a figure in the format that the name ends in, and its numbers beside it. Returns the files written."""
+    path, figure = Path(path), figure or Figure()
+    with replacing(path, suffixes=SUFFIXES) as scratch:
+        scratch.write_bytes(render(drawing, figure.replace(format=path.suffix[1:])))
+    return [path, *(write_tables(drawing.tables(), path.with_suffix(".csv")) if figure.numbers else [])]
+
+
+def save_figure(analysis: Analysis, path: AnyPath, figure: Figure | None = None) -> list[Path]:
+    """Write one view of an analysis, by default q space, as .pdf, .svg or .png. Returns the files written."""
+    return save_drawing(drawing_of(analysis, figure or Figure()), path, figure)

@@ -1,0 +1,168 @@
+"""What each view shows, with no word of how it is drawn. The window and the figures share it."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.lattice import Lattice, Pair
+from qpi_studio.data.results import Column, Plot, Section, Series, Table
+from qpi_studio.export.colours import ColourScale
+from qpi_studio.export.units import axis_scale, labelled, prefixed, quantity
+from qpi_studio.pipeline.exports import Contrast
+
+UNEVEN_ROWS = 1024
+
+
+@dataclass(frozen=True, eq=False)
+class Axis:
+    """Pixel centres in the data's own unit; `factor` takes them to the `unit` that is shown."""
+
+    name: str
+    centres: np.ndarray
+    step: float
+    unit: str
+    factor: float = 1.0
+
+    @property
+    def label(self) -> str:
+        return labelled(self.name, self.unit)
+
+    @property
+    def edges(self) -> Pair:
+        return float(self.centres[0] - self.step / 2), float(self.centres[-1] + self.step / 2)
+
+    def nearest(self, place: float) -> int:
+        return int(np.abs(self.centres - place).argmin())
+
+
+@dataclass(frozen=True, eq=False)
+class Picture:
+    values: np.ndarray  # (y, x)
+    x: Axis
+    y: Axis
+    name: str
+    unit: str
+    view: str  # "topography", "map", "q" or "cut"
+    caption: str = ""
+    signed: bool = False
+    inferred: np.ndarray | None = None
+
+    def scale(self, contrast: Contrast | None = None) -> ColourScale:
+        return ColourScale.of(self.values, contrast or Contrast.of_view(self.view), self.view, signed=self.signed)
+
+    def even_rows(self) -> np.ndarray:
+        """The values on evenly spaced rows. An uneven sweep repeats the nearest layer; nothing is interpolated."""
+        centres = self.y.centres
+        if centres.size < 3 or np.ptp(np.diff(centres)) <= 0.02 * self.y.step:
+            return self.values
+        rows = np.linspace(*self.y.edges, 2 * max(UNEVEN_ROWS, 2 * centres.size) + 1)[1::2]
+        return self.values[np.searchsorted((centres[1:] + centres[:-1]) / 2, rows)]
+
+    def table(self) -> Table:
+        """One row for each pixel."""
+        x, y = np.meshgrid(self.x.centres * self.x.factor, self.y.centres * self.y.factor)
+        columns = [
+            Column(self.x.name, self.x.unit, x.ravel()),
+            Column(self.y.name, self.y.unit, y.ravel()),
+            Column(self.name, self.unit, self.values.ravel()),
+        ]
+        if self.inferred is not None:
+            columns.append(Column("inferred", "", self.inferred.ravel().astype(int)))
+        return Table(tuple(columns))
+
+
+def energy_axis(data: Cube | Section) -> Axis:
+    factor, unit = prefixed(np.abs(data.energy).max(), data.energy_unit)
+    return Axis(data.sweep, data.energy, float(np.ptp(data.energy)) / max(data.energy.size - 1, 1) or 1.0, unit, factor)
+
+
+def _is_signed(values: np.ndarray, space: str) -> bool:
+    return space == "q" and bool((values[:: max(1, len(values) // 16)] < 0).mean() > 0.1)
+
+
+def map_picture(cube: Cube, energy: float, *, q_unit: str = "rad/nm", view: str = "map") -> Picture:
+    """The layer nearest to an energy."""
+    layer = cube.nearest_layer(energy)
+    values = np.abs(cube.values[layer]) if np.iscomplexobj(cube.values) else cube.values[layer]
+    factor, unit = axis_scale(cube, q_unit)
+    is_q = cube.space == "q"
+    x = Axis("qx" if is_q else "x", cube.x, cube.pixel[0], unit, factor)
+    y = Axis("qy" if is_q else "y", cube.y, cube.pixel[1], unit, factor)
+    signed = _is_signed(values, cube.space)
+    name = _value_name(cube.name, cube.space, signed)
+    caption = "" if view == "topography" else quantity(cube.energy[layer], cube.energy_unit)
+    return Picture(values, x, y, name, cube.unit, "q" if is_q else view, caption, signed, cube.inferred)
+
+
+def _value_name(name: str, space: str, signed: bool) -> str:
+    if space == "real":
+        return name or "Value"
+    return f"{'FFT' if signed else '|FFT|'} {name}".strip()
+
+
+def cut_picture(section: Section, cube: Cube, *, q_unit: str = "rad/nm", caption: str = "") -> Picture:
+    """A section of `cube`: position along x, energy along y."""
+    factor, unit = axis_scale(cube, q_unit) if section.position_unit == cube.axis_unit else (1.0, section.position_unit)
+    name = "Angle" if unit == "°" else "Distance" if section.space == "real" else "q along the cut"
+    x = Axis(name, section.position, float(section.position[1] - section.position[0]) or 1.0, unit, factor)
+    signed = _is_signed(section.values, section.space)
+    value_name = _value_name(section.name, section.space, signed)
+    return Picture(section.values, x, energy_axis(section), value_name, section.unit, "cut", caption, signed)
+
+
+def plot_of(axis: Axis, name: str, unit: str, series: tuple[Series, ...]) -> Plot:
+    """Curves given in the data's own units, in units that are easy to read."""
+    factor, shown = prefixed(max(np.abs(s.y[np.isfinite(s.y)]).max(initial=0) for s in series), unit)
+    return Plot(axis.label, labelled(name, shown), tuple(rescaled(one, axis.factor, factor) for one in series))
+
+
+def rescaled(series: Series, x_factor: float, y_factor: float) -> Series:
+    x_error = None if series.x_error is None else series.x_error * x_factor
+    y_error = None if series.y_error is None else series.y_error * y_factor
+    return replace(series, x=series.x * x_factor, y=series.y * y_factor, x_error=x_error, y_error=y_error)
+
+
+def profile_plot(picture: Picture, fitted: tuple[Series, ...] = ()) -> Plot:
+    """The cut through a single layer, which is a curve and no image."""
+    data = Series(picture.caption, picture.x.centres, picture.values[0])
+    return plot_of(picture.x, picture.name, picture.unit, (data, *fitted))
+
+
+def point_spectrum(cube: Cube, position: Pair) -> Series:
+    column, row = (int(np.abs(axis - place).argmin()) for axis, place in zip((cube.x, cube.y), position, strict=True))
+    label = f"At ({cube.x[column]:.4g}, {cube.y[row]:.4g}) {cube.axis_unit}"
+    return Series(label, cube.energy, cube.values[:, row, column])
+
+
+def mean_spectrum(cube: Cube) -> Series:
+    means = np.full(cube.energy.size, np.nan)
+    for index, layer in enumerate(cube.values):
+        measured = layer if np.isfinite(layer).all() else layer[np.isfinite(layer)]
+        means[index] = measured.mean() if measured.size else np.nan
+    return Series("Mean", cube.energy, means)
+
+
+def spectrum_plot(cube: Cube, spectra: tuple[Series, ...]) -> Plot:
+    return plot_of(energy_axis(cube), cube.name or "Value", cube.unit, spectra)
+
+
+def lattice_overlay(lattice: Lattice | None, *, peaks: bool, zone: bool) -> tuple[Series, ...]:
+    if lattice is None:
+        return ()
+    corners = np.concatenate([lattice.brillouin_zone, lattice.brillouin_zone[:1]])
+    marks = (Series("Bragg peaks", lattice.bragg_peaks[:, 0], lattice.bragg_peaks[:, 1], "rings"),) if peaks else ()
+    return marks + ((Series("Brillouin zone", corners[:, 0], corners[:, 1], "dashes"),) if zone else ())
+
+
+def plot_table(plot: Plot) -> Table:
+    """One row for each plotted point."""
+    sizes = [series.x.size for series in plot.series]
+    columns = [Column("curve", "", np.repeat([series.label for series in plot.series], sizes))]
+    for label, field in ((plot.x_label, "x"), (plot.y_label, "y")):
+        columns.append(Column(label, "", np.concatenate([getattr(series, field) for series in plot.series])))
+        errors = [getattr(series, f"{field}_error") for series in plot.series]
+        if any(error is not None for error in errors):
+            filled = [np.full(size, np.nan) if e is None else e for e, size in zip(errors, sizes, strict=True)]
+            columns.append(Column(f"error of {label}", "", np.concatenate(filled)))
+    return Table(tuple(columns))

@@ -1,0 +1,69 @@
+"""The reference to steps, cuts, fits and exports, made from their declarations."""
+
+from qpi_studio.pipeline.cuts import CUT_UNIT
+from qpi_studio.pipeline.declared import Declared, choices, detail
+from qpi_studio.pipeline.exports import Contrast
+from qpi_studio.pipeline.recipe import LISTS
+
+_GROUPS = {**LISTS, "contrast of a figure": Contrast}
+
+
+def _shipped(base: type[Declared]) -> dict[str, type[Declared]]:
+    kinds = {name: kind for name, kind in base.kinds().items() if kind.__module__.startswith("qpi_studio.")}
+    return dict(sorted(kinds.items(), key=lambda item: (getattr(item[1], "rank", 0), item[0])))
+
+
+def _settings(kind: type[Declared]) -> list[tuple[str, str, str, str]]:
+    """Name, default, unit and meaning of each setting."""
+    rows = []
+    for name, field in kind.model_fields.items():
+        default = "required" if field.is_required() else repr(field.get_default(call_default_factory=True))
+        unit = str(detail(field, "unit") or "")
+        options = ", ".join(f"`{choice}`" for choice in choices(field.annotation))
+        meaning = f"{field.description or ''}{f' One of {options}.' if options else ''}"
+        rows.append((name, default, "of its coordinates" if unit == CUT_UNIT else unit, meaning))
+    return rows
+
+
+def reference_text(name: str = "") -> str:
+    """For the terminal: one line for each kind, or all about the named one."""
+    if name:
+        kind = Declared.kind_named(name)
+        lines = [
+            f"  {n} = {default}{f' [{unit}]' if unit else ''}\n      {tip}" for n, default, unit, tip in _settings(kind)
+        ]
+        return "\n".join([kind.explanation(), "", *lines])
+    lines = []
+    for group, base in LISTS.items():
+        lines += [
+            f"[[{group}]]",
+            *(f"  {n:18}{kind.explanation().splitlines()[0]}" for n, kind in _shipped(base).items()),
+        ]
+    return "\n".join(lines)
+
+
+def reference_page() -> str:
+    """The manual's page, in Markdown."""
+    lines = [
+        "# Reference",
+        "",
+        "Everything that a recipe can hold. In Python each is `qs.Name(setting=value)`, and in a recipe file a table with",
+        '`type = "Name"`. Leave out a setting whose default is `None` to have it estimated or switched off.',
+        "`python packaging/make_reference.py` writes this page from the declarations.",
+    ]
+    for group, base in _GROUPS.items():
+        lines += ["", f"## {group.capitalize()}"]
+        for name, kind in _shipped(base).items():
+            lines += [
+                "",
+                f"### {name}",
+                "",
+                kind.explanation(),
+                "",
+                "| Setting | Default | Unit | Meaning |",
+                "|---|---|---|---|",
+            ]
+            for setting, default, unit, meaning in _settings(kind):
+                cells = (f"`{setting}`", f"`{default}`", unit, meaning.replace("|", r"\|"))
+                lines += [f"| {' | '.join(cells)} |"] if setting != "enabled" else []
+    return "\n".join(lines) + "\n"

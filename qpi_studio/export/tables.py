@@ -1,0 +1,111 @@
+"""Tables as CSV, Excel workbooks or LaTeX. Users' text stays text in all three."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from qpi_studio.data.results import Table
+from qpi_studio.io.files import AnyPath, replacing, write_text
+
+SUFFIXES = (".csv", ".xlsx", ".tex")
+_TEX = {
+    **{mark: "\\" + mark for mark in "&%$#_{}"},
+    **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "},
+    **{"<": "$<$", ">": "$>$", "|": "$|$", "[": "{[}", "]": "{]}", "−": "$-$", "±": r"$\pm$", "°": r"$^\circ$"},
+    **{"π": r"$\pi$", "µ": r"$\mu$", "χ": r"$\chi$", "Δ": r"$\Delta$", "²": "$^2$", "³": "$^3$", "Å": r"\AA{}"},
+}
+
+
+def file_name(text: str) -> str:
+    """Text made safe as part of a file's name on any system."""
+    return re.sub(r"[^\w.+-]+", "_", text).strip("_.")[:80]
+
+
+def write_tables(tables: Mapping[str, Table], path: AnyPath, provenance: Mapping[str, str] | None = None) -> list[Path]:
+    """Write named tables in the format that the name ends in, and return the files written.
+
+    CSV takes one file for each table; the first is `path`. `provenance` becomes comment lines, or a sheet.
+    """
+    path, notes = Path(path), {key: " ".join(text.split()) for key, text in (provenance or {}).items()}
+    if path.suffix.lower() == ".xlsx":
+        _write_workbook(tables, path, notes)
+    elif path.suffix.lower() == ".tex":
+        comments = "".join(f"% {key}: {text}\n" for key, text in notes.items())
+        write_text(path, comments + "\n".join(_latex(*named) for named in tables.items()), suffixes=SUFFIXES)
+    else:
+        # A separator in a note must not start a cell that a spreadsheet takes for a formula.
+        comments = "".join(f"# {key}: {re.sub(r'[,;] *(?=[=+@-])', ' ', text)}\n" for key, text in notes.items())
+        stems = [path.stem, *(f"{path.stem}_{file_name(name)}" for name in list(tables)[1:])]
+        files = [path.with_stem(stem if stem not in stems[:i] else f"{stem}_{i}") for i, stem in enumerate(stems)]
+        for file, table in zip(files, tables.values(), strict=False):
+            write_text(file, comments + delimited(table), suffixes=SUFFIXES, encoding="utf-8-sig")
+        return files[: len(tables)]
+    return [path]
+
+
+def delimited(table: Table, separator: str = ",") -> str:
+    """A heading with units, then one line for each row. Numbers keep every digit that they have."""
+    text = io.StringIO()
+    writer = csv.writer(text, delimiter=separator, lineterminator="\n")
+    writer.writerow(_inert(column.heading) for column in table.columns)
+    writer.writerows(zip(*(_cells(column.values) for column in table.columns), strict=True))
+    return text.getvalue()
+
+
+def _cells(values: np.ndarray) -> list[str]:
+    if values.dtype.kind != "f":
+        return [_inert(value) if isinstance(value, str) else str(value) for value in values.tolist()]
+    style = "%.9g" if values.dtype == np.float32 else "%.15g"
+    distinct, where = np.unique(values, return_inverse=True)  # axes repeat, and formatting is the slow part
+    return np.array([style % value for value in distinct.tolist()], dtype=object)[where].tolist()
+
+
+def _inert(text: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, unless an apostrophe leads."""
+    return f"'{text}" if text.lstrip().startswith(("=", "+", "-", "@")) else text
+
+
+def _write_workbook(tables: Mapping[str, Table], path: Path, notes: Mapping[str, str]) -> None:
+    import xlsxwriter
+
+    options = {"strings_to_formulas": False, "strings_to_urls": False, "in_memory": True}
+    with replacing(path, suffixes=SUFFIXES) as scratch, scratch.open("wb") as file:
+        book = xlsxwriter.Workbook(file, options)
+        bold = book.add_format({"bold": True})
+        for number, (name, table) in enumerate(tables.items(), start=1):
+            sheet = book.add_worksheet(f"{number} {file_name(name)}"[:31].strip())
+            for place, column in enumerate(table.columns):
+                sheet.write_string(0, place, column.heading, bold)
+                sheet.set_column(place, place, max(12, len(column.heading) + 2))
+                for row, value in enumerate(column.values.tolist(), start=1):
+                    if isinstance(value, str):
+                        sheet.write_string(row, place, value)
+                    elif np.isfinite(value):
+                        sheet.write(row, place, value)
+        if notes:
+            sheet = book.add_worksheet("Provenance")
+            for row, (key, text) in enumerate(notes.items()):
+                sheet.write_string(row, 0, key, bold)
+                sheet.write_string(row, 1, text)
+        book.close()
+
+
+def _latex(name: str, table: Table) -> str:
+    def cell(value: object) -> str:
+        if isinstance(value, float):
+            number = re.sub(r"e\+?(-?)0*(\d+)", r"\\times10^{\1\2}", f"{value:.5g}")
+            return f"${number}$" if np.isfinite(value) else "--"
+        return "".join(_TEX.get(letter, letter) for letter in str(value))
+
+    rows = [
+        [column.heading for column in table.columns],
+        *zip(*(c.values.tolist() for c in table.columns), strict=True),
+    ]
+    heading, *body = (" & ".join(map(cell, row)) + r" \\" for row in rows)
+    start = rf"\begin{{tabular}}{{{'r' * len(table.columns)}}}"
+    lines = [f"% {' '.join(name.split())}", start, r"\hline", heading, r"\hline", *body, r"\hline", r"\end{tabular}"]
+    return "\n".join(lines) + "\n"

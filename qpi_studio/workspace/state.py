@@ -1,0 +1,97 @@
+"""The workspace: the open files, each with its recipe and its view."""
+
+import uuid
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from qpi_studio.data.lattice import Pair
+from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.io.files import AnyPath
+from qpi_studio.io.load import load
+from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.cache import Cache
+from qpi_studio.pipeline.declared import Declared
+from qpi_studio.pipeline.exports import Contrast, QUnit
+from qpi_studio.pipeline.recipe import Recipe
+
+Paths = tuple[Path, ...]  # one file or folder, or many point spectra
+
+
+class ViewSettings(Declared):
+    """How a file is being looked at. None of it changes a number."""
+
+    energy: float | None = None
+    position_nm: Pair | None = None
+    cut: str = ""
+    q_unit: QUnit = "rad/nm"
+    contrasts: dict[str, Contrast] = {}  # noqa: RUF012  (pydantic copies defaults)
+    ranges: dict[str, tuple[Pair, Pair]] = {}  # noqa: RUF012
+    bragg_peaks: bool = True
+    brillouin_zone: bool = False
+    split: bool = False
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One open file."""
+
+    paths: Paths
+    recipe: Recipe
+    view: ViewSettings = field(default_factory=ViewSettings)
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+
+    @property
+    def name(self) -> str:
+        return self.paths[0].name if len(self.paths) == 1 else f"{self.paths[0].name} and {len(self.paths) - 1} more"
+
+
+@dataclass
+class Store:
+    """What has been read or computed. It is no part of the state, so undo leaves it alone."""
+
+    cache: Cache = field(default_factory=Cache)
+    measurements: dict[Paths, Measurement] = field(default_factory=dict)
+    # By entry: the fingerprint and the costly results from a workspace file whose source has not been found yet.
+    unclaimed: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)
+
+    def measurement(self, paths: Paths, progress: Progress = silent) -> Measurement:
+        if paths not in self.measurements:
+            self.measurements[paths] = load(paths[0] if len(paths) == 1 else paths, progress=progress)
+        return self.measurements[paths]
+
+    def analyse(self, entry: Entry, progress: Progress = silent, *, quick: bool = False) -> Analysis:
+        inputs = {name: self.measurement((Path(path),), progress) for name, path in entry.recipe.inputs.items()}
+        data = self.measurement(entry.paths, progress)
+        return entry.recipe.analyse(data, progress=progress, inputs=inputs, cache=self.cache, quick=quick)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    """An immutable value: every change gives a new workspace, which shares the old one's results."""
+
+    entries: tuple[Entry, ...] = ()
+    active: int = 0
+    store: Store = field(default_factory=Store, compare=False, repr=False)
+
+    def add(self, path: AnyPath | Iterable[AnyPath], recipe: Recipe | None = None) -> "Workspace":
+        """The workspace with one more file, which becomes the active one."""
+        given = path if isinstance(path, Iterable) and not isinstance(path, str) else [path]
+        entry = Entry(tuple(Path(item).expanduser().absolute() for item in given), recipe or Recipe())
+        return replace(self, entries=(*self.entries, entry), active=len(self.entries))
+
+    def remove(self, index: int) -> "Workspace":
+        entries = self.entries[:index] + self.entries[index + 1 :]
+        return replace(self, entries=entries, active=max(0, min(self.active - (index < self.active), len(entries) - 1)))
+
+    def change(self, index: int, **changes: Any) -> "Workspace":
+        """The workspace with other `paths`, another `recipe` or another `view` for one file."""
+        entries = list(self.entries)
+        entries[index] = replace(entries[index], **changes)
+        return replace(self, entries=tuple(entries))
+
+    def analyse(self, index: int | None = None, *, progress: Progress = silent) -> Analysis:
+        """The results for one file, by default the active one."""
+        return self.store.analyse(self.entries[self.active if index is None else index], progress)
