@@ -29,7 +29,8 @@ class Placement:
     def wrap(self, values: np.ndarray, energy: np.ndarray, **labels: Any) -> Cube | Points:
         """Values indexed (energy, `index`), with their axes."""
         if self.positions_nm is not None:
-            return Points(values, energy, *self.positions_nm.T, frame=self.frame, **labels)
+            x, y = self.positions_nm.T
+            return Points(values, energy, x, y, frame=self.frame, **labels)
         ny, nx = self.shape or (1, 1)
         x, y = self.pixel_nm[0] * np.arange(nx), self.pixel_nm[1] * np.arange(ny)
         return Cube(values.reshape(-1, ny, nx), energy, x, y, frame=self.frame, **labels)

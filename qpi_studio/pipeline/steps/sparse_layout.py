@@ -1,0 +1,100 @@
+"""Where the measured points of a cube or of scattered spectra lie on the pixels of their reconstruction."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube, Frame
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.points import Points
+from qpi_studio.science.sparse.checks import strongest_alias, uncovered_share
+from qpi_studio.science.sparse.drift import drift_at
+from qpi_studio.science.sparse.grid import Grid, grid_for, q_window
+from qpi_studio.science.sparse.reconstruction import FEWEST_POINTS
+from qpi_studio.science.sparse.sampling import OffGridSampling, Sampling, sampling_at
+
+FATAL_ALIAS = 0.8  # of a wave, copied to another q: no method can then tell the two apart
+
+
+@dataclass(frozen=True, eq=False)
+class Layout:
+    """`values` are indexed (energy, point), and `positions` are rows of (x, y) in the coordinates of `data`."""
+
+    data: Cube | Points
+    values: np.ndarray
+    positions: np.ndarray
+    grid: Grid
+
+    @classmethod
+    def of(cls, data: Cube | Points) -> "Layout":
+        if np.iscomplexobj(data.values):
+            raise QpiStudioError("A reconstruction needs real values.")
+        measured = np.isfinite(data.values).any(axis=0)
+        if isinstance(data, Points):
+            measured &= np.isfinite(data.x + data.y)
+        if measured.sum() < min(FEWEST_POINTS, measured.size if isinstance(data, Cube) else FEWEST_POINTS):
+            raise QpiStudioError(
+                f"Too few points: {measured.sum()} were measured, and a reconstruction needs at least {FEWEST_POINTS}."
+            )
+        if isinstance(data, Points):
+            grid, positions = grid_for(np.c_[data.x, data.y][measured])
+        else:
+            grid = Grid(Frame((float(data.x[0]), float(data.y[0]))), data.pixel, measured.shape)
+            positions = grid.frame.to_scanner(np.argwhere(measured)[:, ::-1] * grid.pixel)
+        return cls(data, data.values[:, measured], positions, grid)
+
+    def windowed(self, q_max: float | None, q_step: float | None) -> "Layout":
+        return replace(self, grid=q_window(self.grid, q_max=q_max, q_step=q_step))
+
+    def without_drift(self, drift_nm: np.ndarray) -> "Layout":
+        return replace(self, positions=self.positions - drift_at(drift_nm, len(self.positions)))
+
+    def sampling(self) -> Sampling:
+        columns, rows = self.grid.indices(self.positions).T
+        return sampling_at(rows, columns, self.grid.shape)
+
+    def cube(self, maps: np.ndarray, inferred: np.ndarray | None = None) -> Cube:
+        """Maps on the grid, with the labels of the data."""
+        data, frame = self.data, self.grid.frame
+        (ny, nx), (dx, dy), (x, y) = self.grid.shape, self.grid.pixel, frame.origin_nm
+        if isinstance(data, Cube):
+            if (ny, nx, dx, dy) == (*data.shape[1:], *data.pixel):
+                return data.replace(values=maps, inferred=inferred)
+            return data.replace(values=maps, x=x + dx * np.arange(nx), y=y + dy * np.arange(ny), inferred=inferred)
+        outer = data.frame
+        if frame.angle_deg:
+            x, y = 0.0, 0.0
+            outer = Frame(tuple(outer.to_scanner(frame.origin_nm).tolist()), outer.angle_deg + frame.angle_deg)
+        axes = data.energy, x + dx * np.arange(nx), y + dy * np.arange(ny)
+        cube = Cube(maps, *axes, data.unit, data.name, sweep=data.sweep, energy_unit=data.energy_unit)
+        return cube.replace(frame=outer, inferred=inferred)
+
+    def coverage(self) -> Cube:
+        """How many points lie nearest to each pixel."""
+        columns, rows = np.rint(self.grid.indices(self.positions)).astype(int).T
+        pixels = np.ravel_multi_index((rows, columns), self.grid.shape, mode="clip")
+        counts = np.bincount(pixels, minlength=np.prod(self.grid.shape)).reshape(1, *self.grid.shape)
+        one_layer = replace(self.data, values=self.data.values[:1], energy=np.zeros(1), name="Spectra", unit="")
+        return replace(self, data=one_layer).cube(counts).replace(steps=())
+
+    def faults(self, sampling: Sampling) -> list[str]:
+        """What is wrong with the pattern. One that aliases outright is refused."""
+        notes, shape, pixel = [], self.grid.shape, np.array(self.grid.pixel)
+        if (gap := uncovered_share(sampling, shape)) > 0.02:
+            notes.append(f"{100 * gap:.0f} % of the map is far from any point, and the verdict does not speak for it.")
+        if isinstance(sampling, OffGridSampling):  # two waves in the window can be twice its half width apart
+            sampling = OffGridSampling(2 * sampling.rows, 2 * sampling.columns, (2 * shape[0], 2 * shape[1]))
+            pixel = pixel / 2
+        strength, shift = strongest_alias(sampling)
+        if strength > max(0.3, 1.5 * np.sqrt(np.log(np.prod(sampling.shape)) / sampling.count)) or strength > 0.95:
+            qx, qy = shift / pixel
+            unit = self.data.length_unit if isinstance(self.data, Cube) else "nm"
+            fault = (
+                f"The pattern is too regular and aliases: it copies {100 * strength:.0f} % of every wave to a q "
+                f"that is ({qx:.3g}, {qy:.3g}) rad/{unit} away."
+            )
+            if strength > FATAL_ALIAS:
+                limit = 0.49 * max(abs(qx), abs(qy))
+                raise QpiStudioError(f"{fault} Measure at random positions, or set the q range to {limit:.3g} or less.")
+            notes.append(f"{fault} Features that far apart may be phantoms.")
+        return notes

@@ -1,0 +1,186 @@
+"""The default reconstructor: all energies together, with a spectrum learned from the points themselves."""
+
+import os
+import threading
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from dataclasses import replace
+from functools import cache, partial
+
+import numpy as np
+from threadpoolctl import threadpool_limits
+
+from qpi_studio.data.errors import Cancelled
+from qpi_studio.data.lattice import Pair
+from qpi_studio.data.progress import Progress, part, silent
+from qpi_studio.science.sparse import components
+from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso
+from qpi_studio.science.sparse.learning import FEWEST_ROUNDS, finish, learn
+from qpi_studio.science.sparse.reconstruction import Layers, Reconstruction
+from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps
+from qpi_studio.science.sparse.smoothing import Smoother, Symmetry
+from qpi_studio.science.sparse.validation import held_out_error, split_folds, trust
+
+LARGEST_GROUP = 20  # components that are learned together; the cost grows as its square
+GROUP_VALUES = 2**27  # bounds a group's covariance at every q to 256 MB
+HELD_OUT = 2000  # points that suffice for choices and verdicts
+FOLD_WORK = 3e6  # pixels × components that further folds may cost, which is a few seconds
+
+
+def reconstruct_jointly(
+    values: np.ndarray,
+    sampling: Sampling,
+    *,
+    pixel: Pair = (1.0, 1.0),
+    symmetry: Symmetry | None = None,
+    angle_rad: float = 0.0,
+    folds: int = 10,
+    seed: int = 0,
+    compare: bool = True,
+    progress: Progress = silent,
+) -> Reconstruction:
+    """Treat the maps as random fields with smooth power spectra, learn those, and take the Wiener estimate.
+
+    Parameters
+    ----------
+    values : (energy, point) array
+        In any unit, and NaN where missing.
+    pixel : (dx, dy)
+        Only their ratio matters.
+    symmetry : str, optional
+        A point group, with a mirror line at `angle_rad`, or "isotropic". It constrains the spectrum, not the maps.
+    folds : int
+        One in this many points is held out at a time. Large jobs stop before every point has had its turn.
+    compare : bool
+        Also find LASSO's error on the same held-out points.
+    progress : Progress
+        Its previews are the `Reconstruction` so far.
+    """
+    layers = Layers.of(values, sampling)
+    result = Reconstruction.begun(layers)
+    smoother = cache(partial(Smoother, pixel=pixel, symmetry=symmetry, angle_rad=angle_rad))
+    usable, done = np.flatnonzero(layers.scale), 0
+    blocks = components.sharing_points(np.isfinite(layers.values[usable])) if usable.size else []
+    with threadpool_limits(1):
+        for members, points in blocks:
+            share = part(progress, done / usable.size, (done + members.size) / usable.size)
+            _Block(layers, usable[members], points, smoother, result, share).solve(folds, seed, compare)
+            done += members.size
+    return result
+
+
+class _Block:
+    """Layers that share their points."""
+
+    def __init__(
+        self,
+        layers: Layers,
+        members: np.ndarray,
+        points: np.ndarray,
+        smoother: Callable[[Shape], Smoother],
+        result: Reconstruction,
+        progress: Progress,
+    ) -> None:
+        self.layers, self.members, self.smoother = layers, members, smoother
+        self.result, self.progress = result, progress
+        self.tick = partial(progress, 0.0, "Learning the spectrum")
+        self.sampling = layers.sampling.subset(points)
+        self.measured = layers.values[np.ix_(members, points)]
+        self.values = components.fill_gaps(self.measured, self.tick)
+
+    def solve(self, fold_count: int, seed: int, compare: bool) -> None:
+        folds = split_folds(self.sampling.count, folds=fold_count, seed=seed)
+        folds = folds[: -(-HELD_OUT * len(folds) // self.sampling.count)]
+        canvas = self._choose_edges(folds[: max(1, self._affordable(12))])
+        smoother = self.smoother(canvas.shape)
+        basis = components.energy_basis(self.values, self.sampling, self.smoother(self.sampling.shape), self.tick)
+        reduced, count = basis.T @ self.values, basis.shape[1]
+        folds = folds[: max(1, self._affordable(count + len(basis) / 8))]
+        largest = int(np.clip(np.sqrt(GROUP_VALUES / np.prod(canvas.shape)), 1, LARGEST_GROUP))
+        groups = np.array_split(np.arange(count), -(-count // largest))
+        maps = np.zeros((count, *self.sampling.shape), np.float32)
+        predicted, done = np.empty_like(reduced), np.zeros(count)  # `done` is the share of each component's work
+
+        def solve_group(group: np.ndarray, tick: Tick) -> None:
+            def show(rounds: int, signal: np.ndarray) -> None:
+                maps[group], done[group] = self._maps(signal, canvas), 1 - 0.75**rounds
+
+            learned = learn(reduced[group], canvas, folds, smoother, tick=tick, show=show)
+            predicted[group] = learned.predicted
+            maps[group] = self._maps(finish(reduced[group], canvas, learned, smoother, tick=tick), canvas)
+            done[group] = 1
+
+        def solve_lasso(tick: Tick) -> None:
+            for index, layer, measured in zip(self.members, self.values, self.measured, strict=True):
+                penalty, guess = cross_validate_lasso(layer, self.sampling, folds, tick=tick)
+                self.result.penalty[index], self.result.lasso_error[index] = penalty, held_out_error(measured, guess)
+
+        shown = 0.0
+
+        def watch() -> None:
+            nonlocal shown
+            preview = None
+            if done.mean() > shown + 0.08:
+                shown, ready = float(done.mean()), basis**2 @ (done > 0) > 0.9 * np.sum(basis**2, axis=1)
+                preview = self._preview(self.members[ready], np.tensordot(basis[ready], maps, 1))
+            self.progress(0.05 + 0.95 * float(done.mean()), "Reconstructing all energies together", preview)
+
+        _run_together([*(partial(solve_group, group) for group in groups), *[solve_lasso] * compare], watch)
+        for index, weights, measured in zip(self.members, basis, self.measured, strict=True):
+            self.progress(1.0, "Reconstructing all energies together")
+            guess = weights @ predicted
+            self.result.score(index, measured, guess)
+            image = np.tensordot(trust(measured, guess) * weights, maps, 1)
+            self.result.maps[index] = self.layers.restored(index, image)
+
+    def _affordable(self, component_count: float) -> int:
+        return int(FOLD_WORK / component_count / (1.2 * np.prod(self.sampling.shape) + 8000))
+
+    def _maps(self, signal: np.ndarray, canvas: Sampling) -> np.ndarray:
+        ny, nx = self.sampling.shape
+        return to_maps(signal, canvas.shape)[:, :ny, :nx]
+
+    def _preview(self, indices: np.ndarray, images: np.ndarray) -> Reconstruction:
+        maps = self.result.maps.copy()
+        for index, image in zip(indices, images, strict=True):
+            maps[index] = self.layers.restored(index, image)
+        return replace(self.result, maps=maps)
+
+    def _choose_edges(self, folds: Sequence[np.ndarray]) -> Sampling:
+        """Pad the map, unless its clearest layer is predicted better with opposite edges joined."""
+        probes = np.arange(0, len(self.values), -(-len(self.values) // 16))
+        scores = components.structure(self.values[probes], self.sampling, self.smoother(self.sampling.shape), self.tick)
+        clearest = probes[[scores.argmax()]]
+
+        def error(canvas: Sampling) -> float:
+            def show(rounds: int, signal: np.ndarray) -> None:
+                if rounds == FEWEST_ROUNDS and canvas is not self.sampling:
+                    preview = self._preview(self.members[clearest], self._maps(signal, canvas))
+                    self.progress(0.0, "Learning the spectrum", preview)
+
+            layer, smoother = self.values[clearest], self.smoother(canvas.shape)
+            return learn(layer, canvas, folds, smoother, tick=self.tick, show=show, most_rounds=5).error
+
+        padded = self.sampling.padded()
+        return padded if 0.99 * error(padded) <= error(self.sampling) else self.sampling
+
+
+def _run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:
+    """Run jobs on several cores. Only this thread calls `watch`; if that raises, the jobs stop at their next tick."""
+    stopped = threading.Event()
+
+    def tick() -> None:
+        if stopped.is_set():
+            raise Cancelled
+
+    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+        pending = {pool.submit(job, tick) for job in jobs}
+        try:
+            while pending:
+                finished, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
+                for future in finished:
+                    future.result()
+                watch()
+        finally:
+            stopped.set()
+            pool.shutdown(cancel_futures=True)

@@ -1,0 +1,93 @@
+"""The Wiener estimate: the most likely maps, given the points and a learned spectrum."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from qpi_studio.science.sparse.lasso import Tick
+from qpi_studio.science.sparse.sampling import OffGridSampling, Sampling, multiplicity
+from qpi_studio.science.sparse.spectrum import Spectrum, mix
+
+LEAST_NOISE = 0.25  # of the aliasing floor's share at a point; less costs iterations and gains nothing
+TOLERANCE = 0.03  # of the estimate's own uncertainty
+CUTS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+
+
+@dataclass(frozen=True)
+class Estimate:
+    signal: np.ndarray  # the maps' transform
+    unbiased: np.ndarray  # the transform without shrinkage, noise and all, from which to learn again
+
+
+class _Prior:
+    """The covariance S = diagonal + common × commonᵀ at each q, with powers below `cut` faded out."""
+
+    def __init__(self, spectrum: Spectrum, coupling: float, cut: float) -> None:
+        separate, shared = spectrum.separate, np.sum(spectrum.common**2, axis=0)
+        self.diagonal = (1 - coupling) * separate**2 / (separate + (cut + 1e-9)) + spectrum.peaks
+        self.common = spectrum.common * np.sqrt(coupling * shared / (shared + (cut + 1e-9)))
+        self._damping = 1 / (1 + self.diagonal)
+        self._damped = self.common * self._damping
+        self._norm = 1 / (1 + np.sum(self._damped * self.common, axis=0))
+
+    def split(self, spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(1 + S)⁻¹ and S (1 + S)⁻¹ applied to spectra: their noise and their signal."""
+        amplitude = (self._damped * spectra).sum(axis=0) * self._norm
+        signal = self.common * amplitude
+        noise = spectra - signal
+        noise *= self._damping
+        signal += self.diagonal * noise
+        return noise, signal
+
+    def freedom(self) -> np.ndarray:
+        """The mean over q of S (1 + S)⁻¹: the share of the coefficients that the points have to determine."""
+        flat = (self._damped * np.sqrt(self._norm)).reshape(len(self.common), -1)
+        return np.diag(1 - self._damping.mean(axis=(1, 2), dtype=float)) + flat @ flat.T / flat.shape[1]
+
+
+def wiener_estimate(
+    values: np.ndarray, sampling: Sampling, spectrum: Spectrum, *, coupling: float, tick: Tick
+) -> Estimate:
+    """Solve (Gᵀ G / noise + 1 / S) f = Gᵀ g / noise by preconditioned conjugate gradients.
+
+    Parameters
+    ----------
+    values : (component, point) array
+    coupling : float
+        From 0, where the components are independent, to 1, where at each q they are one mode.
+    """
+    fraction = sampling.fraction
+    # The points cannot determine more coefficients than their own number, so any excess was learned from noise.
+    for cut in CUTS:
+        prior = _Prior(spectrum, coupling, cut)
+        freedom, axes = np.linalg.eigh(prior.freedom())
+        if freedom.mean() < fraction:
+            break
+    # What the signal's uncertainty leaves of the floor is noise at the points.
+    noise = (fraction - freedom) / (1 if isinstance(sampling, OffGridSampling) else np.maximum(1 - freedom, 1e-6))
+    precision = ((axes / np.maximum(noise, LEAST_NOISE * fraction)) @ axes.T).astype(np.float32)
+    white = np.linalg.solve(spectrum.colour, values).astype(np.float32)
+    copies = np.repeat(multiplicity(sampling.shape), 2)
+
+    def dot(first: np.ndarray, second: np.ndarray) -> float:
+        return float(np.einsum("kyx,kyx->x", first.view(np.float32), second.view(np.float32)) @ copies)
+
+    # `pull` stands for f / S throughout, so that S, which has zeros, is never inverted.
+    pull, signal = prior.split(spectrum.estimate)
+    residual = sampling.adjoint(precision @ (white - sampling.forward(signal))) - pull
+    pull_step, step = prior.split(residual)
+    size = dot(residual, step)
+    for _ in range(60):
+        if size <= TOLERANCE**2 * freedom.sum() * sampling.count / fraction or size <= 0:
+            break
+        tick()
+        change = sampling.adjoint(precision @ sampling.forward(step))
+        change += pull_step
+        length = size / dot(step, change)
+        signal += length * step
+        pull += length * pull_step
+        residual -= length * change
+        next_pull, next_step = prior.split(residual)
+        before, size = size, dot(residual, next_step)
+        pull_step, step = next_pull + size / before * pull_step, next_step + size / before * step
+    return Estimate(mix(spectrum.colour, signal), mix(spectrum.colour, signal + pull + residual))
