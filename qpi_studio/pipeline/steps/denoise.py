@@ -24,7 +24,8 @@ from qpi_studio.science.fourier import core_filter
 from qpi_studio.science.symmetry import Group
 
 SMALLEST_SIDE = 4
-NETWORKS: tuple[Literal["noise2self"], Literal["noise2noise"]] = ("noise2self", "noise2noise")
+Name = Literal["speckle", "noise2self", "noise2noise", "gaussian"]
+NETWORKS: tuple[Name, ...] = ("noise2self", "noise2noise")
 TRAINING = ("core_px", "cap_percentile", "scaling", "augment", "train_on", "epochs", "checkpoint", "seed")
 
 
@@ -39,9 +40,7 @@ class Denoise(CubeStep):
     takes = "q"
     rank = 80
 
-    method: Literal["speckle", "noise2self", "noise2noise", "gaussian"] = setting(
-        "speckle", "Method", "Speckle is the most accurate. The Gaussian chooses its own width."
-    )
+    method: Name = setting("speckle", "Method", "Speckle is the most accurate. The Gaussian chooses its own width.")
     symmetry: Group | None = setting(
         None, "Symmetry", "A group that the pattern is known to have; C4 hides a nematic state. Empty assumes none."
     )
@@ -147,19 +146,19 @@ class Denoise(CubeStep):
         symmetry = self.symmetry_of(cube)
         report = DenoiseReport(self.method, self.symmetry, float(np.degrees(symmetry.angle_rad)))
         widths = self.preset if self.applies("width_px") else "quick"
-        width, losses = selfsupervised.gaussian_width(cube.values, widths, part(progress, 0.0, 0.03))
+        width, losses = selfsupervised.gaussian_width(cube.values, widths, part(progress, 0.0, 0.01))
         report = replace(report, width_px=(self.applies("width_px") and self.width_px) or width, width_losses=losses)
 
         started, checked = 0.85 if self.trains else 0.03, 0.95 if self.trains else 0.75
         if self.compare == "all":
             started, checked = started / 3, checked / 3
-        method, report = self._method(source, cube, report, part(progress, 0.0, started))
+        method, report = self._method(source, cube, report, part(progress, 0.01, started))
         result = methods.denoise(
             cube.values, method, symmetry, keep_peaks=self._keeps_peaks, progress=part(progress, started, checked)
         )
         notes = []
-        if shared_speckle and methods.keep_floor_if_featureless(result, cube.values):
-            notes.append("No pattern stands out from the noise, so the noise floor was left in.")
+        if shared_speckle and result.is_flat:
+            notes.append("Nothing stands out from white noise, so each layer is flat at its mean.")
         if result.peak_pixels.any():
             notes.append(f"Sharp peaks covering {result.peak_pixels.sum()} pixels were kept as measured.")
         if core:
@@ -248,22 +247,18 @@ class Denoise(CubeStep):
         halves = Halves.of(cube.values, self.symmetry_of(cube), part(progress, 0.0, 0.1))
         if halves is None:
             return replace(report, notes=(*report.notes, "The map is too small for a held-out score."))
-        width = selfsupervised.gaussian_width(halves.transforms[0], progress=part(progress, 0.1, 0.2))[0]
-        rivals = {NAMES["gaussian"]: methods.gaussian(width)}
+        first = halves.transforms[0]
+        width = selfsupervised.gaussian_width(first, progress=part(progress, 0.1, 0.2))[0]
+        rivals = {NAMES["gaussian"]: methods.gaussian(width), report.name: method}
         if everything := self.compare == "all":
             rivals[NAMES["speckle"]] = methods.speckle
-            for index, name in enumerate(NETWORKS):
-                if NAMES[name] != report.name:
-                    step, share = (
-                        Denoise(method=name, symmetry=self.symmetry),
-                        part(progress, 0.2 + 0.3 * index, 0.5 + 0.3 * index),
-                    )
-                    trained = step._trained([(halves.transforms[0], halves.symmetry)], DenoiseReport(name), share)
-                    rivals[NAMES[name]] = methods.network(trained.weights())
-        entries = {name: (rival, True) for name, rival in (rivals | {report.name: method}).items()}
-        entries[RAW] = methods.gaussian(0), False
+            for kind, share in zip(NETWORKS, (part(progress, 0.2, 0.5), part(progress, 0.5, 0.8)), strict=True):
+                step = self if self.trains and kind == self.method else Denoise(method=kind, symmetry=self.symmetry)
+                trained = step._trained([(first, halves.symmetry)], DenoiseReport(kind), share)
+                rivals[NAMES[kind]] = methods.network(trained.weights())
+        entries = {name: (rival, True) for name, rival in rivals.items()} | {RAW: (methods.gaussian(0), False)}
         if self.symmetry:
-            entries[UNSYMMETRISED] = method, False
+            entries[UNSYMMETRISED] = rivals[report.name], False
         progress, tiles = part(progress, 0.8 if everything else 0.2, 1.0), {}
         for index, (name, (entry, symmetric)) in enumerate(entries.items()):
             share = part(progress, index / len(entries), (index + 1) / len(entries))

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
 WEIGHTS_SUFFIX = ".qpinet"
 WEIGHTS_KIND, WEIGHTS_VERSION = "denoiser", 1
 MOST_CHECKPOINTS = 24
+LEAST_SCORE = 0.002  # fitting a gain and a floor predicts about this much of pure noise
 NAMES = {"speckle": "Shared speckle", "noise2self": "Noise2Self", "noise2noise": "Noise2Noise", "gaussian": "Gaussian"}
 RAW, UNSYMMETRISED = "Raw", "Without the symmetry"
 
@@ -97,9 +98,9 @@ class DenoiseReport(Report):
         """What the held-out scores say, in plain words."""
         if not self.scores:
             return ""
-        if self.lead_over(RAW) < 2:
-            return "Denoising does not help here: it predicts the other half of the map no better than the raw data do."
         better = [other for other in self.scores if self.lead_over(other) < -2]
+        if UNSYMMETRISED not in better and (self.lead_over(RAW) < 2 or self.scores[self.name][0] < LEAST_SCORE):
+            return "Denoising does not help here: it predicts the other half of the map no better than the raw data do."
         if UNSYMMETRISED in better:
             return (
                 f"The data contradict {self.symmetry}: they are predicted better without it. Check the group and axes."

@@ -11,19 +11,22 @@ from qpi_studio.science.denoise.features import REACH
 from qpi_studio.science.denoise.peaks import set_aside
 from qpi_studio.science.denoise.spectra import Symmetry, blur
 from qpi_studio.science.denoise.weights import Weights
+from qpi_studio.science.denoise.whiteness import is_white
 
 # Given complex layers that it may overwrite, a method yields the magnitudes of the wanted ones.
 Method = Callable[[np.ndarray, Symmetry, Sequence[int], Progress], Iterator[np.ndarray]]
 
 CHUNK_PIXELS = 2**25  # layers that are worked on together, which bounds the memory
-LEAST_CONTRAST = 0.05  # of a pattern, as its standard deviation over the raw layer's mean; noise stays below
 
 
 def speckle(values: np.ndarray, symmetry: Symmetry, wanted: Sequence[int], progress: Progress) -> Iterator[np.ndarray]:
     """The default method."""
     from qpi_studio.science.denoise.pretrained import patterns  # torch takes a second to import
 
-    return patterns(values, symmetry, wanted, progress)
+    if is_white(values, part(progress, 0.0, 0.02)):
+        # A featureless signal cannot be told from noise, and a colour scale would blow up the network's faint guesses.
+        return (np.full(values.shape[1:], np.abs(values[index]).mean()) for index in wanted)
+    return patterns(values, symmetry, wanted, part(progress, 0.02, 1.0))
 
 
 def gaussian(width_px: float) -> Method:
@@ -58,6 +61,12 @@ def _layer_by_layer(denoise_layer: Callable[[np.ndarray, Callable[[], None]], np
 class Denoised:
     magnitudes: np.ndarray
     peak_pixels: np.ndarray  # (y, x), true where some layer has a sharp peak that was kept as measured
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether every layer is constant, apart from its peaks."""
+        rest = (layer[np.isfinite(layer) & ~self.peak_pixels] for layer in self.magnitudes)
+        return all(np.allclose(values, values[:1], rtol=1e-4, atol=0) for values in rest)
 
 
 def live_layers(values: np.ndarray) -> np.ndarray:
@@ -117,23 +126,3 @@ def denoise(
     for index, target in zip(asked.tolist(), result.magnitudes, strict=True):
         target[~np.isfinite(values[index])] = np.nan
     return result
-
-
-def keep_floor_if_featureless(result: Denoised, values: np.ndarray) -> bool:
-    """If no layer shows a pattern, raise each to its raw mean, in place, and return true.
-
-    A featureless signal cannot be told from noise. Taking the floor off would leave only the network's
-    faint guesses, which any automatic colour scale would then blow up.
-    """
-    smooth, floors = ~result.peak_pixels, []
-    for layer, image in zip(values, result.magnitudes, strict=True):
-        counted = smooth & np.isfinite(image)
-        raw, estimate = (
-            array[counted].astype(float) if counted.any() else np.zeros(1) for array in (abs(layer), image)
-        )
-        if estimate.std() > LEAST_CONTRAST * raw.mean():
-            return False
-        floors.append(max(raw.mean() - estimate.mean(), 0))
-    for layer, image, floor in zip(values, result.magnitudes, floors, strict=True):
-        image[smooth | (image != np.abs(layer))] += floor
-    return True

@@ -14,7 +14,8 @@ from qpi_studio.science.denoise.spectra import TINY, box, power, typical_magnitu
 # Speckle passes the first at about one pixel in ten million. The others find pairs of peaks, and broad ones.
 SEARCHES = ((2.5, 7, 0, 14.0), (2.5, 7, 5, 1000.0), (5, 10, 0, 100.0))
 SECTORS, LINES = 8, 16
-SKIRT = 3.0  # a pixel beside a peak belongs to it while its power is this many times that of the surroundings
+SKIRT = 4.0  # a pixel that touches a peak belongs to it while its power is this many times that of the surroundings
+TOUCHING = np.pad(np.ones((1, 3, 3)), ((1, 1), (0, 0), (0, 0)))  # in a stack of squares, one for each peak
 
 
 @dataclass(frozen=True)
@@ -40,8 +41,11 @@ def set_aside(values: np.ndarray, progress: Progress = silent) -> Peaks:
     for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
         progress(0.2 * index / len(values))
         pooled += power(layer / scale) / len(values)
-    floor = np.quantile(pooled, 0.005)  # most of the noise, but none of the shared speckle, which has zeros
-    lasting = np.isfinite(_ceilings(np.maximum(pooled - np.float32(floor), 0)))
+    # A low quantile takes off most of the pooled noise, but little of the shared speckle, which has zeros.
+    floor = scipy.ndimage.percentile_filter(pooled[::4, ::4], 15, size=7, mode="wrap")
+    floor = floor[np.ix_(*(np.arange(size) // 4 for size in pooled.shape))]
+    excess = np.maximum(pooled - floor, 0) + 0.02 * floor
+    lasting = np.isfinite(_ceilings(excess)) if len(values) > 1 else np.zeros(pooled.shape, bool)
 
     peaks = Peaks([], [])
     for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
@@ -72,9 +76,13 @@ def _ceilings(strength: np.ndarray) -> np.ndarray:
         offsets = _offsets(inner, outer)
         means = _gather(strength, y, x, offsets) @ _directions(inner, outer)
         found = strength[y, x] > contrast * np.sort(means, axis=1)[:, -1 - overlooked] + TINY
-        rows, columns = _around(strength.shape, y[found], x[found], _offsets(0, inner + 1.5))
+        reach = int(inner) + 2
+        square = np.mgrid[-reach : reach + 1, -reach : reach + 1]
+        rows, columns = _around(strength.shape, y[found], x[found], square.reshape(2, -1))
         levels = np.broadcast_to(np.median(means[found], axis=1, keepdims=True), rows.shape)
-        inside = strength[rows, columns] > SKIRT * levels + TINY
+        bright = (strength[rows, columns] > SKIRT * levels + TINY).reshape(-1, *square.shape[1:])
+        labels = scipy.ndimage.label(bright, TOUCHING)[0]
+        inside = (labels == labels[:, [reach]][:, :, [reach]]).reshape(rows.shape)
         np.minimum.at(ceiling, (rows[inside], columns[inside]), levels[inside])
     return ceiling
 

@@ -1,5 +1,6 @@
 """Running a network over a layer of any size in bounded memory."""
 
+import math
 from collections.abc import Callable
 
 import numpy as np
@@ -30,8 +31,9 @@ def by_tiles(
     needed = shape[0] // 2 + 1 if half else shape[0]
 
     def spans(count: int, size: int) -> list[tuple[np.ndarray, np.ndarray]]:
-        parts = np.array_split(np.arange(count), -(-count // LARGEST_SIDE))
-        sides = [-(-(len(part) + 2 * margin) // multiple) * multiple for part in parts]
+        step = multiple * math.ceil(count / math.ceil(count / LARGEST_SIDE) / multiple)
+        parts = np.split(np.arange(count), range(step, count, step))
+        sides = [multiple * math.ceil((len(part) + 2 * margin) / multiple) for part in parts]
         return [(part, (part[0] - margin + np.arange(side)) % size) for part, side in zip(parts, sides, strict=True)]
 
     for rows, padded_rows in spans(needed, shape[0]):

@@ -1,0 +1,120 @@
+"""Speckled maps whose pattern is known, and the measures of trust that the tests and the benchmark share."""
+
+import numpy as np
+import scipy
+
+import qpi_studio as qs
+from qpi_studio.pipeline.steps.denoise import Denoise
+from qpi_studio.science.denoise.spectra import blur, to_q_space, to_real_space
+
+
+def q_grid(shape):
+    return np.ogrid[-(shape[0] // 2) : shape[0] - shape[0] // 2, -(shape[1] // 2) : shape[1] - shape[1] // 2]
+
+
+def rings(layers=8, shape=(96, 96), *, twofold=0.0, sixfold=0.0, angle=0.0, width=1.5):
+    """A dispersing ring on a weak background, round in physical q. Its radius runs from 0.22 to 0.32 of the width."""
+    y, x = q_grid(shape)
+    y = y * shape[1] / shape[0]
+    theta = np.arctan2(y, x) - angle
+    offset = (np.hypot(y, x) - ring_radii(layers, shape)[:, None, None]) / width
+    return (0.1 + 1 / (1 + offset**2)) * (1 + twofold * np.cos(2 * theta) + sixfold * np.cos(6 * theta))
+
+
+def ring_radii(layers, shape):
+    return shape[1] * np.linspace(0.22, 0.32, layers)
+
+
+def speckled(pattern, noise=0.5, seed=0):
+    """Maps of random scatterers whose transform has `pattern` as its rms, with noise relative to the signal."""
+    rng = np.random.default_rng(seed)
+    speckle = to_q_space(rng.standard_normal(pattern.shape[1:])) * np.sqrt(pattern[0].size)
+    maps = to_real_space(pattern * speckle)
+    return maps + noise * maps.std() * rng.standard_normal(maps.shape)
+
+
+def wave(shape, ky, kx, height):
+    y, x = np.ogrid[: shape[0], : shape[1]]
+    return 2 * height * np.cos(2 * np.pi * (ky * y / shape[0] + kx * x / shape[1]))
+
+
+def analysed(maps, window="none", **settings):
+    cube = maps if isinstance(maps, qs.Cube) else qs.Cube.from_array(maps)
+    return qs.Recipe([qs.Fourier(window=window), Denoise(**{"compare": "none", **settings})]).analyse(cube)
+
+
+def denoised(maps, window="none", **settings):
+    return analysed(maps, window, **settings).q.values
+
+
+def raw(maps, window="none"):
+    return np.abs(qs.Recipe([qs.Fourier(window=window)]).run(qs.Cube.from_array(maps)).values)
+
+
+def psnr(estimate, truth):
+    """In dB, with the core suppressed and a gain and an offset fitted to each layer."""
+    core = 1 - np.exp(-(np.hypot(*q_grid(truth.shape[1:])) ** 2) / 32)
+    scores = []
+    for image, wanted in zip(estimate * core, truth * core, strict=True):
+        unexplained = 1 - np.corrcoef(image.ravel(), wanted.ravel())[0, 1] ** 2
+        scores.append(-10 * np.log10(unexplained * wanted.var() / wanted.max() ** 2))
+    return np.mean(scores)
+
+
+def best_gaussian(magnitudes, truth):
+    """The best PSNR of any smoothing in q and energy, with the widths chosen from the truth."""
+    along_energy = magnitudes, scipy.ndimage.gaussian_filter1d(magnitudes, 1, axis=0, mode="nearest")
+    return max(psnr(blur(stack, width), truth) for stack in along_energy for width in (0.7, 1.2, 1.6, 2.2, 3.0))
+
+
+def noise_texture(layers, window="none", size=96, seed=0, **settings):
+    """The texture left in pure noise, as a share of that which a 0.9 px Gaussian leaves."""
+    maps = np.random.default_rng(seed).standard_normal((layers, size, size))
+    ours, smoothed = denoised(maps, window, **settings), blur(raw(maps, window), 0.9)
+    return (ours.std((1, 2)) / ours.mean((1, 2))).mean() / (smoothed.std() / smoothed.mean())
+
+
+def lone_peak(height, window="none", place=(9.0, 38.0), **settings):
+    """Of a peak in one layer: the share of its height that it keeps, and the most that appears elsewhere."""
+    maps = speckled(rings())
+    marked = maps.copy()
+    marked[4] += wave(maps.shape[1:], *place, height)
+    before, after = denoised(maps, window, **settings), denoised(marked, window, **settings)
+    ky, kx = np.rint(place).astype(int)
+    measured = raw(marked, window)[4, 48 + ky, 48 + kx]
+    leaks = (after - before)[[3, 5, 4], [48 + ky, 48 + ky, 48 + kx], [48 + kx, 48 + kx, 48 - ky]]
+    return after[4, 48 + ky, 48 + kx] / measured, np.abs(leaks).max() / measured
+
+
+def bragg_width(window="tukey", **settings):
+    """The rms width of a Bragg peak that lies between pixels, relative to its raw width."""
+    maps = speckled(rings()) + wave((96, 96), 0.3, 40.4, 10) + wave((96, 96), 40.4, -0.3, 10)
+
+    def width(magnitudes):
+        patch = magnitudes[:, 44:53, 84:93].mean(axis=0) ** 2
+        y, x = np.indices(patch.shape) - np.array(scipy.ndimage.center_of_mass(patch))[:, None, None]
+        return np.sqrt(np.average(y**2 + x**2, weights=patch))
+
+    return width(denoised(maps, window, **settings)) / width(raw(maps, window))
+
+
+def anisotropy(twofold=0.3, **settings):
+    """The ring's twofold modulation, relative to that of the raw data."""
+    pattern = rings(twofold=twofold)
+    maps, ring = speckled(pattern, noise=0.2), rings() > 0.7
+    weight = np.cos(2 * np.arctan2(*q_grid(pattern.shape[1:]))) * ring
+    ours, measured = ((a * weight).sum() / (a * ring).sum() for a in (denoised(maps, **settings), raw(maps)))
+    return ours / measured
+
+
+def ring_shifts(layers=8, **settings):
+    """How far the denoised ring lies from the true one in each layer, in pixels."""
+    radius, shifts = np.hypot(*q_grid((96, 96))), []
+    for image, true in zip(denoised(speckled(rings(layers)), **settings), ring_radii(layers, (96, 96)), strict=True):
+        near = np.abs(radius - true) < 6
+
+        def line(r, height, centre, width, floor):
+            return floor + height / (1 + ((r - centre) / width) ** 2)
+
+        shifts.append(scipy.optimize.curve_fit(line, radius[near], image[near], (1, true, 1.5, 0.1))[0][1] - true)
+    return np.array(shifts)

@@ -1,0 +1,190 @@
+"""The default method: accuracy, what it must never do, and odd inputs."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+import qpi_studio as qs
+from qpi_studio.data.resources import RESOURCES
+from qpi_studio.pipeline.steps.denoise import Denoise
+from qpi_studio.science.denoise import methods, tiles
+from qpi_studio.science.denoise.speckle import shared_speckle
+from qpi_studio.science.denoise.spectra import inverted, to_q_space
+from qpi_studio.science.symmetry import symmetrizer
+from tests.denoise import cubes
+from tests.denoise.cubes import analysed, best_gaussian, denoised, psnr, raw, rings, speckled
+from tests.shared import bench_module, needs_shared
+
+
+@pytest.mark.parametrize(("layers", "window", "gain"), [(16, "none", 3), (16, "hann", 3), (1, "tukey", 1)])
+def test_it_beats_the_best_smoothing(layers, window, gain):
+    truth = rings(layers)
+    maps = speckled(truth)
+    assert psnr(denoised(maps, window), truth) > best_gaussian(raw(maps, window), truth) + gain
+
+
+@needs_shared
+def test_it_beats_the_best_symmetrised_smoothing_on_a_superconductor():
+    bench = bench_module("denoise_score")
+    _, maps, _, truth = list(bench.cases(bench.SETS[1]))[3]
+    assert bench.psnr(denoised(maps, symmetry="C4v"), truth) > bench.best_gaussian(maps, truth, True) + 4
+
+
+def test_a_declared_symmetry_follows_the_lattice_on_a_rectangular_map():
+    truth = rings(shape=(72, 96), sixfold=0.6, angle=0.3)
+    lattice = qs.Lattice((np.cos(0.3), np.sin(0.3)), (np.cos(0.3 + np.pi / 3), np.sin(0.3 + np.pi / 3)), "hexagonal")
+    cube = qs.Cube.from_array(speckled(truth, noise=1), pixel_nm=0.2).replace(lattice=lattice)
+    plain = psnr(denoised(cube), truth)
+    assert psnr(denoised(cube, symmetry="C6v"), truth) > plain + 1
+    assert psnr(denoised(cube, symmetry="C6v", angle_deg=0), truth) < plain - 3
+
+
+@pytest.mark.parametrize("kinds", [2, 12])
+def test_speckle_that_is_only_partly_shared_is_still_signal(kinds):
+    parts = [rings(12) * (np.arange(12) % kinds == kind)[:, None, None] for kind in range(kinds)]
+    maps = sum(speckled(part, noise=0, seed=seed) for seed, part in enumerate(parts))
+    result = denoised(maps)
+    assert psnr(result, rings(12)) > best_gaussian(raw(maps), rings(12)) + 1
+    assert result[rings(12) > 0.9].mean() == pytest.approx(1, rel=0.15)
+
+
+def test_the_speckle_is_found_although_the_pattern_changes_sign():
+    radius = np.hypot(*cubes.q_grid((96, 96)))
+    pattern = np.cos(radius / 5 + np.linspace(0, 2 * np.pi, 16, endpoint=False)[:, None, None])  # sums to zero
+    values = to_q_space(speckled(pattern, noise=0.5)).astype(np.complex64)
+    true = to_q_space(speckled(np.ones((1, 96, 96)), noise=0))[0]
+    found = shared_speckle(values, lambda layers: layers)
+    assert abs(np.vdot(true, found)) / np.linalg.norm(true) / np.linalg.norm(found) > 0.98
+
+
+@pytest.mark.parametrize(("layers", "window", "group"), [(1, "none", None), (1, "hann", None), (12, "tukey", "C4v")])
+def test_pure_noise_comes_out_flat(layers, window, group):
+    assert cubes.noise_texture(layers, window, symmetry=group) < 0.5
+
+
+def test_a_faint_pattern_is_not_taken_for_noise():
+    truth = rings(30)
+    maps = speckled(truth, noise=4)
+    assert psnr(denoised(maps), truth) > best_gaussian(raw(maps), truth) + 1
+
+
+def test_it_says_when_there_is_only_noise():
+    noise = np.random.default_rng(0).standard_normal((4, 64, 64))
+    assert "does not help" in analysed(noise, compare="gaussian").last.report.summary()
+    assert "Denoising helps" in analysed(speckled(rings()), compare="gaussian").last.report.summary()
+
+
+@pytest.mark.parametrize(("height", "window", "group"), [(2, "none", None), (3, "tukey", "C4v"), (300, "hann", "C4v")])
+def test_a_peak_in_one_layer_stays_where_it_is(height, window, group):
+    kept, leaked = cubes.lone_peak(height, window, (9.3, 38.4), symmetry=group)
+    assert kept > 0.8
+    assert leaked < 0.1
+
+
+def test_bragg_peaks_keep_their_width():
+    assert cubes.bragg_width(symmetry="C4v") == pytest.approx(1, abs=0.07)
+    assert cubes.bragg_width(method="gaussian") > 1.5
+
+
+def test_a_bragg_peak_too_weak_for_any_one_layer_is_kept():
+    maps = np.random.default_rng(1).standard_normal((40, 64, 64)) * 64 + cubes.wave((64, 64), 5, 20, 2.5)
+    assert denoised(maps)[:, 37, 52] == pytest.approx(raw(maps)[:, 37, 52])
+
+
+def test_twofold_anisotropy_survives_unless_a_symmetry_forbids_it():
+    assert cubes.anisotropy() == pytest.approx(1, abs=0.12)
+    assert abs(cubes.anisotropy(symmetry="C4v")) < 0.02
+
+
+@pytest.mark.parametrize("layers", [1, 8])
+def test_rings_stay_in_place(layers):
+    assert np.abs(cubes.ring_shifts(layers)).max() < 0.2
+
+
+@pytest.mark.parametrize("scale", [1e-22, 1e-9, 1e12])
+def test_the_output_is_in_the_unit_of_the_input(scale):
+    cube = qs.Cube.from_array(speckled(rings(4)) * scale, unit="S")
+    result = analysed(cube).q
+    assert result.unit == "S"
+    assert result.values / scale == pytest.approx(denoised(speckled(rings(4))), abs=0.01)
+    assert (result.values / scale)[rings(4) > 0.9].mean() == pytest.approx(1, rel=0.15)
+
+
+@settings(max_examples=12)
+@given(st.integers(1, 5), st.integers(4, 41), st.integers(4, 41), st.sampled_from([None, "mirror", "C4v", "C6"]))
+def test_any_shape_gives_finite_centrosymmetric_magnitudes(layers, ny, nx, group):
+    maps = np.random.default_rng(ny).standard_normal((layers, ny, nx))
+    result = denoised(maps, symmetry=group, compare="gaussian")
+    assert result.shape == maps.shape
+    assert (result >= 0).all()
+    assert result[:, 1:, 1:] == pytest.approx(inverted(result)[:, 1:, 1:], rel=0.02)
+
+
+def test_unmeasured_and_flat_layers_stay_so():
+    maps = speckled(rings())
+    maps[2], maps[5], maps[:, 70:] = np.nan, 3.0, np.nan
+    result = denoised(maps, "tukey", compare="gaussian")
+    assert np.isnan(result[2]).all()
+    assert result[5].max() < 1e-6
+    others = [0, 1, 3, 4, 6, 7]
+    assert psnr(result[others], rings()[others]) > best_gaussian(raw(maps, "tukey")[others], rings()[others]) + 1
+
+
+def test_a_map_of_pure_waves_keeps_them():
+    maps = cubes.wave((48, 48), 3, 10, 1.0) * np.array([1, 2, 3])[:, None, None]
+    assert denoised(maps, compare="gaussian") == pytest.approx(raw(maps), abs=1e-3)
+
+
+def test_a_suppressed_core_stays_suppressed():
+    cube = qs.Cube.from_array(speckled(rings()))
+    before = qs.Recipe([qs.Fourier(), qs.SuppressCore(), Denoise()]).run(cube)
+    after = qs.Recipe([qs.Fourier(), Denoise(), qs.SuppressCore()]).run(cube)
+    assert before.values == pytest.approx(after.values)
+
+
+def test_chunks_and_tiles_leave_no_seams(monkeypatch):
+    maps, truth = speckled(rings(24)), rings(24)
+    whole = denoised(maps)
+    monkeypatch.setattr(tiles, "LARGEST_SIDE", 32)
+    assert np.abs(denoised(maps) - whole).max() < 0.05
+    monkeypatch.setattr(methods, "CHUNK_PIXELS", 12 * 96**2)
+    assert psnr(denoised(maps), truth) > psnr(whole, truth) - 1.5
+
+
+def test_the_held_out_score_ranks_as_the_truth_does():
+    truth = rings(12)
+    maps = speckled(truth)
+    scores = analysed(maps, compare="gaussian").last.report.tables()["Held-out score"]
+    assert list(scores["Method"]) == ["Shared speckle", "Gaussian", "Raw"]
+    assert psnr(denoised(maps), truth) > psnr(denoised(maps, method="gaussian"), truth) > psnr(raw(maps), truth)
+
+
+def test_the_held_out_score_catches_a_false_symmetry():
+    assert (
+        "contradict" in analysed(speckled(rings(twofold=0.5)), symmetry="C4v", compare="gaussian").last.report.verdict()
+    )
+    assert "contradict" not in analysed(speckled(rings()), symmetry="C4v", compare="gaussian").last.report.verdict()
+
+
+def test_a_declared_symmetry_is_exact_in_the_output():
+    result = denoised(speckled(rings(2)), symmetry="C4v")
+    assert symmetrizer((96, 96), (1.0, 1.0), "C4v")(result) == pytest.approx(result, abs=1e-5)
+
+
+@pytest.mark.parametrize(
+    ("steps", "maps", "cause"),
+    [
+        ([qs.Fourier(), qs.Symmetrize()], speckled(rings(1)), "complex transform"),
+        ([], speckled(rings(1)), "after the Fourier"),
+        ([qs.Fourier()], np.ones((2, 16, 16)), "nothing to denoise"),
+        ([qs.Fourier()], np.arange(64.0)[None], "at least"),
+    ],
+)
+def test_what_cannot_be_denoised_is_refused_with_the_cause(steps, maps, cause):
+    with pytest.raises(qs.QpiStudioError, match=cause):
+        qs.Recipe([*steps, Denoise()]).run(qs.Cube.from_array(maps))
+
+
+def test_the_shipped_weights_are_small():
+    assert (RESOURCES / "denoiser.npz").stat().st_size < 2e6
