@@ -3,6 +3,7 @@
 The kx axis lies along the first real-space lattice vector, and the Fermi level is at E = 0.
 """
 
+import tomllib
 from dataclasses import dataclass, field, fields, replace
 from functools import cache
 from typing import Any, Literal, Self
@@ -11,6 +12,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from qpi_studio.data.errors import SettingsError
+from qpi_studio.data.resources import RESOURCES
 
 KINETIC_EV_NM2 = 0.0380998  # hbar^2 / (2 m_e)
 Bravais = Literal["square", "hexagonal"]
@@ -138,10 +140,11 @@ class TightBinding(Band):
         return replace(self, e0=e0, hoppings=tuple(hoppings))
 
 
-BANDS: dict[str, Band] = {
-    "bi2201": TightBinding((0.22, -0.034315, 0.035977, -0.0071637), e0=-0.24327),
-    "bi2212": TightBinding((0.5951 / 4, -0.1636 / 4, 0.0519 / 4, 0.1117 / 8, -0.0510 / 4), e0=-0.1305),
-    "ag111": Parabola(onset=-0.063, mass=0.40),
-    "cu111": Parabola(onset=-0.435, mass=0.41),
-    "au111": Parabola(onset=-0.487, mass=0.26),
-}
+MODELS: dict[str, type[Band]] = {"parabola": Parabola, "dirac": Dirac, "tight-binding": TightBinding}
+
+
+def _preset(model: str, **values: Any) -> Band:
+    return MODELS[model](**{name: tuple(value) if isinstance(value, list) else value for name, value in values.items()})
+
+
+BANDS = {name: _preset(**table) for name, table in tomllib.loads((RESOURCES / "bands.toml").read_text("utf-8")).items()}

@@ -109,7 +109,7 @@ def test_noise_has_no_peak(smoothing, layers):
 def test_an_empty_section_gives_an_empty_table(value):
     report = PeakFit().on_section(section(np.full((41, 200), value)))
     assert len(report.tables()["Peaks"]) == 0
-    assert report.on_cut("") == report.on_map("q", 0.0) == ()
+    assert report.on_cut("", report.section) == report.on_map("q", 0.0) == ()
 
 
 def test_constraints_ranges_and_rejections():
@@ -128,7 +128,7 @@ def test_constraints_ranges_and_rejections():
     assert not table["width error"].any()
     assert table["height"] == pytest.approx(0.9)
     assert table["status"].tolist() == ["accepted"] * 10 + ["rejected"] + ["accepted"] * 10
-    assert [series.style for series in report.on_cut("")] == ["points", "crosses"]
+    assert [series.style for series in report.on_cut("", report.section)] == ["points", "crosses"]
     assert report.on_map("q", 0.05)[0].x == pytest.approx(4.5, abs=0.02)
     assert PeakFit.from_record(fit.record()) == fit
 

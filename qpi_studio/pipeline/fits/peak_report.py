@@ -5,7 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from qpi_studio.data.cube import Space
+from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
+from qpi_studio.pipeline.fits.estimate import Estimate
 from qpi_studio.pipeline.report import Report
 
 
@@ -21,15 +23,37 @@ class PeakReport(Report):
     rejected: np.ndarray  # (peak, layer): the user struck it out
     model: np.ndarray  # (layer, position), NaN outside the fitted windows
     background: np.ndarray
+    axis_unit: str = ""  # of the cube's x and y
 
     @property
     def accepted(self) -> np.ndarray:
         return self.clear & ~self.rejected
 
-    def track(self, peak: int = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """Energy, position and the position's error at the accepted points of one peak."""
-        rows = self.accepted[peak]
-        return self.section.energy[rows], self.values["position"][peak, rows], self.errors["position"][peak, rows]
+    @property
+    def found(self) -> list[int]:
+        """The peaks, counted from 0, that have an accepted point."""
+        return np.flatnonzero(self.accepted.any(axis=1)).tolist()
+
+    def track(self, peak: int | slice = 0) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Energy, position and the position's error at the accepted points of a peak, counted from 0."""
+        used = self.accepted[peak]
+        energy = np.broadcast_to(self.section.energy, used.shape)
+        return energy[used], self.values["position"][peak][used], self.errors["position"][peak][used]
+
+    def wave_vectors(self, peak: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The same with positions as qx + i qy in the cube, and errors as vectors along the cut."""
+        if self.section.space != "q":
+            raise QpiStudioError(f"{self.cut} lies in real space, so its peaks are no wave vectors.")
+        energy, position, error = self.track(peak)
+        step = self.section.pixel / 100
+        before, q, after = (self.points_at(position + way) @ [1, 1j] for way in (-step, 0, step))
+        return energy, q, (after - before) / (2 * step) * np.maximum(error, step / 100)
+
+    def clearest_point(self, peak: int) -> tuple[float, float]:
+        """(position, energy) where a peak stands out most."""
+        significance = np.nan_to_num(self.values["height"][peak] / (self.errors["height"][peak] + 1e-300))
+        layer = np.where(self.clear[peak], significance, -1).argmax()
+        return float(self.values["position"][peak, layer]), float(self.section.energy[layer])
 
     def points_at(self, position: np.ndarray) -> np.ndarray:
         """Positions along the cut, as rows of (x, y) in the cube."""
@@ -37,10 +61,10 @@ class PeakReport(Report):
 
     def summary(self) -> str:
         lines, section = [], self.section
-        for peak in np.flatnonzero(self.accepted.any(axis=1)):
+        for peak in self.found:
             energy, position, error = self.track(peak)
             first, last = (
-                f"{position[end]:.4g} ± {error[end]:.2g} {section.position_unit} at {energy[end]:.4g} {section.energy_unit}"
+                f"{Estimate(position[end], error[end], section.position_unit)} at {energy[end]:.4g} {section.energy_unit}"
                 for end in (0, -1)
             )
             where = first if energy.size == 1 else f"{energy.size} layers, from {first} to {last}"
@@ -55,6 +79,9 @@ class PeakReport(Report):
         for name, values in self.values.items():
             unit = units.get(name, "")
             columns += [Column(name, unit, values[found]), Column(f"{name} error", unit, self.errors[name][found])]
+        places = self.points_at(self.values["position"][found]).T
+        names = ("qx", "qy") if section.space == "q" else ("x", "y")
+        columns += [Column(name, self.axis_unit, axis) for name, axis in zip(names, places, strict=True)]
         status = np.where(self.rejected, "rejected", np.where(self.clear, "accepted", "faint"))
         return {"Peaks": Table((*columns, Column("status", "", status[found])))}
 
@@ -64,7 +91,7 @@ class PeakReport(Report):
             f"Position ({section.position_unit})",
             Column(section.sweep, section.energy_unit, section.energy).heading,
         )
-        return {"Dispersion": Plot(*labels, self.on_cut(self.cut))}
+        return {"Dispersion": Plot(*labels, self.on_cut(self.cut, section))}
 
     def profile(self, energy: float) -> tuple[Plot, Plot]:
         """The layer nearest to an energy with its fit, and the residual."""
@@ -78,17 +105,20 @@ class PeakReport(Report):
             Plot(label, "Residual", (Series("Residual", x, data - model, "points"),)),
         )
 
-    def on_cut(self, name: str) -> tuple[Series, ...]:
+    def on_cut(self, name: str, section: Section) -> tuple[Series, ...]:
         if name != self.cut:
             return ()
         series = []
-        for peak in np.flatnonzero(self.accepted.any(axis=1)):
+        for peak in self.found:
             energy, position, error = self.track(peak)
             series.append(Series(f"Peak {peak + 1}", position, energy, "points", x_error=error))
         if (unused := np.isfinite(self.values["position"]) & ~self.accepted).any():
             energy = self.section.energy[np.nonzero(unused)[1]]
             series.append(Series("Not used", self.values["position"][unused], energy, "crosses"))
         return tuple(series)
+
+    def on_profile(self, name: str, energy: float) -> tuple[Series, ...]:
+        return self.profile(energy)[0].series[1:] if name == self.cut else ()
 
     def on_map(self, space: Space, energy: float) -> tuple[Series, ...]:
         layer = self._layer(energy)

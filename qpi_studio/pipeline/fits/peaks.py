@@ -27,16 +27,9 @@ if TYPE_CHECKING:
 BACKGROUNDS = ("none", "constant", "linear", "quadratic")
 
 
-class PeakFit(Fit):
-    """Follows peaks along a cut through energy, and fits each layer with a line shape on a background.
+class PeakSettings(Fit):
+    """What the fits along one cut and along a family of cuts share."""
 
-    Tracking starts at the clearest features, or at those you click, and stops where a feature fades.
-    The errors allow for speckle and for correlated pixels.
-    """
-
-    title = "Peaks along a cut"
-
-    name: str = setting("Peaks", "Name", "Names the fit in tables and file names.", min_length=1)
     cut: str = setting("", "Cut", "The name of the cut to fit. Empty takes the first.")
     shape: Literal["lorentzian", "gaussian", "voigt", "cusp"] = setting(
         "lorentzian", "Line shape", "The cusp is the one-sided QPI edge: its position is 2k, which the maximum is not."
@@ -84,17 +77,13 @@ class PeakFit(Fit):
     def cut_names(self) -> tuple[str, ...]:
         return (self.cut,)
 
-    def run(self, analysis: "Analysis", progress: Progress) -> PeakReport:
-        cut = analysis.recipe.cut(self.cut)
-        return self.along(cut, analysis.q if cut.space == "q" else analysis.real, progress)
-
     def along(self, cut: "Cut", cube: Cube, progress: Progress = silent) -> PeakReport:
         """Fit any cut through any cube, outside a recipe."""
         hidden = None
         if self.avoid_bragg and cube.space == "q":
             marks = near_bragg_peaks(cube.x, cube.y, cube.lattice)
             hidden = cut.section(cube.layers(0).replace(values=marks[None])).values[0] > 1e-3
-        return replace(self.on_section(cut.section(cube), hidden, progress), cut=cut.name)
+        return replace(self.on_section(cut.section(cube), hidden, progress), cut=cut.name, axis_unit=cube.axis_unit)
 
     def on_section(self, section: Section, hidden: np.ndarray | None = None, progress: Progress = silent) -> PeakReport:
         """Fit a section. `hidden` marks the positions that a Bragg peak covers."""
@@ -158,6 +147,22 @@ class PeakFit(Fit):
             for name in SHAPES[self.shape].parameters
             if (pair := given.get(f"{name} {peak}", given.get(name)))
         }
+
+
+class PeakFit(PeakSettings):
+    """Follows peaks along a cut through energy, and fits each layer with a line shape on a background.
+
+    Tracking starts at the clearest features, or at those you click, and stops where a feature fades.
+    The errors allow for speckle and for correlated pixels.
+    """
+
+    title = "Peaks along a cut"
+
+    name: str = setting("Peaks", "Name", "Names the fit in tables and file names.", min_length=1)
+
+    def run(self, analysis: "Analysis", progress: Progress) -> PeakReport:
+        cut = analysis.recipe.cut(self.cut)
+        return self.along(cut, analysis.cube(cut.space), progress)
 
 
 class _Axis:

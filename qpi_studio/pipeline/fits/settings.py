@@ -11,7 +11,7 @@ def within(axis: np.ndarray, limits: Pair | None) -> np.ndarray:
     """Which points of an axis lie between two limits, given in either order. Rounding does not exclude an end."""
     if limits is None:
         return np.ones(axis.size, bool)
-    slack = 1e-6 * np.abs(axis).max()
+    slack = 1e-6 * np.abs(axis).max(initial=0)
     return (axis >= min(limits) - slack) & (axis <= max(limits) + slack)
 
 

@@ -90,7 +90,7 @@ def fit_peaks(
         model[index], background[index] = (curve[whole.used] for curve in whole.curves(best))
     for peak, track in enumerate(tracks):
         faint = np.isfinite(track.position) & ~clear[peak]
-        gone = _beyond_gap(faint, clear[peak], track.layer)
+        gone = beyond_gap(faint, clear[peak], track.layer)
         values[peak, gone], errors[peak, gone], clear[peak, gone] = np.nan, np.nan, False
     return Peaks(values, errors, clear, model, background)
 
@@ -101,7 +101,7 @@ def _overlapping(centres: np.ndarray, reach: np.ndarray) -> list[np.ndarray]:
     return [np.flatnonzero(labels == label) for label in range(count) if touch[labels == label].any()]
 
 
-def _beyond_gap(faint: np.ndarray, clear: np.ndarray, start: int) -> np.ndarray:
+def beyond_gap(faint: np.ndarray, clear: np.ndarray, start: int) -> np.ndarray:
     """The layers past the point where the peak has faded. Whatever is found there is another feature."""
     gone = np.zeros(faint.size, bool)
     for side in (np.arange(start, faint.size), np.arange(start, -1, -1)):
@@ -194,7 +194,10 @@ class _Problem:
     def errors(self, best: np.ndarray) -> np.ndarray:
         residual, jacobian = self.residuals(best, np.arange(len(best)))
         jacobian *= self._flat(self.lower < self.upper, True)[..., None]
-        return parameter_errors(residual, jacobian, residual + self.data, self.used, samples_per_pixel=self.pixel)
+        places = np.arange(self.x.shape[1])
+        return parameter_errors(
+            residual, jacobian, residual + self.data, self.used, places, samples_per_pixel=self.pixel
+        )
 
     def peak_values(self, parameters: np.ndarray) -> np.ndarray:
         """(layer, peak, parameter), with heights in the data's unit and NaN for absent peaks."""

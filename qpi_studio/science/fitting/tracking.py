@@ -51,7 +51,8 @@ class Ridges:
         """The `count` clearest ridges, in order of position. Fewer if there are not so many."""
         scores = scipy.ndimage.uniform_filter1d(self.score, 1 + self.score.shape[1] // 40, axis=1)
         left = np.where(_maxima(self.height), scores, 0).max(axis=0) * self.usable
-        samples, tracks = np.arange(left.shape[1]), []
+        samples = np.arange(left.shape[1])
+        tracks: list[Track] = []
         while len(tracks) < count + 2 and left.max() > 0:
             layer, sample = np.unravel_index(left.argmax(), left.shape)
             left[layer, sample] = 0

@@ -1,0 +1,198 @@
+"""Bands and Fermi surfaces, fitted to a whole q-space cube or to tracked peaks."""
+
+from typing import TYPE_CHECKING, Any, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.lattice import Pair
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.pipeline.declared import setting
+from qpi_studio.pipeline.fit import Fit
+from qpi_studio.pipeline.fits import crystal
+from qpi_studio.pipeline.fits.band_model import Model, Preset, chosen_band, lattice_setting
+from qpi_studio.pipeline.fits.band_overlay import Backscattering
+from qpi_studio.pipeline.fits.band_report import BandReport, band_estimates
+from qpi_studio.pipeline.fits.family import peak_reports
+from qpi_studio.pipeline.fits.peak_report import PeakReport
+from qpi_studio.pipeline.fits.settings import check_constraints, limits_of, within
+from qpi_studio.science.bands import BANDS, Band, Dirac, Parabola, TightBinding
+from qpi_studio.science.fitting.dispersion import fit_crossings
+from qpi_studio.science.fitting.lattice_pattern import fit_lattice_pattern
+from qpi_studio.science.fitting.result import Crossings, FittedBand
+from qpi_studio.science.fitting.rings import fit_rings
+
+if TYPE_CHECKING:
+    from qpi_studio.pipeline.analysis import Analysis
+
+BRANCHES = {"q/2": 0j, "(π,π) - q/2": 1 + 1j, "(π,0) - q/2": 1 + 0j, "(0,π) - q/2": 1j}  # the k of q = 0, in π/a
+
+
+class BandSettings(Fit):
+    """What all fits of a band share."""
+
+    lattice_nm: float | None = lattice_setting()
+    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V")
+    free: tuple[str, ...] = setting(
+        (), "Free", "Parameters to fit. Empty frees e0 of a tight-binding band, and all of another.", advanced=True
+    )
+    fixed: dict[str, float] = setting({}, "Fixed", "Values to hold, in place of the preset's.", advanced=True)
+    bounds: dict[str, Pair] = setting({}, "Bounds", "The lowest and highest value of parameters.", advanced=True)
+    calibration_percent: float | None = setting(
+        None,
+        "Error of the q scale",
+        "Gives the calibration error. Empty takes 1 %, or a tenth of a pixel on Bragg peaks that calibrate q.",
+        unit="%",
+        ge=0,
+        advanced=True,
+    )
+
+    def template(self) -> Band:
+        """The band with its fixed values."""
+        raise NotImplementedError
+
+    def free_names(self) -> list[str]:
+        band = self.template()
+        wanted = self.free or (("e0",) if isinstance(band, TightBinding) else band.parameters)
+        return [name for name in band.parameters if name in wanted and name not in self.fixed]
+
+    def limits(self) -> dict[str, Pair]:
+        free = self.free_names()
+        held = {name: value for name, value in self.template().parameters.items() if name not in free}
+        return limits_of(held, self.bounds)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        check_constraints(self.fixed | dict.fromkeys(self.free, 0.0), self.bounds, list(self.template().parameters))
+        if all(low == high for low, high in (self.limits().get(name, (0, 1)) for name in self.free_names())):
+            raise ValueError("every parameter is fixed. To draw a band without fitting it, use ModelOverlay.")
+        return self
+
+    def scale_error(self, cube: Cube) -> float:
+        return crystal.scale_error(cube, self.template(), self.calibration_percent)
+
+    def report(self, cube: Cube, fitted: FittedBand, points: Crossings, *notes: str) -> BandReport:
+        scale_error = self.scale_error(cube)
+        values = fitted.band.parameters
+        stuck = [name for name in fitted.free if np.isclose(values[name], self.bounds.get(name, np.nan)).any()]
+        notes += tuple(f"{name} has stopped at a bound, so its error means nothing." for name in stuck)
+        notes += (f"The q scale is taken as known to {100 * scale_error:.2g} %.",)
+        return BandReport(band_estimates(fitted, scale_error), notes, Backscattering.on(cube, fitted.band), points)
+
+
+class PatternSettings(BandSettings):
+    """What the fits of a whole pattern share."""
+
+    gap_ev: float | None = setting(
+        None,
+        "d-wave gap",
+        "Where the fit of a gap starts. Zero fits the normal state, and empty looks for a gap.",
+        unit="eV",
+        ge=0,
+        advanced=True,
+    )
+
+    def lattice_pattern(self, cube: Cube, energy_range: Pair | None, cuts: int, progress: Progress) -> BandReport:
+        band = self.template()
+        assert isinstance(band, TightBinding)
+        data = crystal.folded_lattice(cube, band, energy_range, progress)
+        try:
+            fitted, points = fit_lattice_pattern(
+                data, band, self.limits(), crystal.quantity_of(cube), gap_ev=self.gap_ev, cuts=cuts, progress=progress
+            )
+        except QpiStudioError as error:
+            if cube.lattice or type(error) is not QpiStudioError:
+                raise
+            raise QpiStudioError(
+                f"{error} Its axes were taken along x and y: try a step that finds the lattice."
+            ) from None
+        return self.report(cube, fitted, points, layers_note(data.energy))
+
+
+def layers_note(energy: np.ndarray) -> str:
+    return f"Fitted to the pattern from {1e3 * energy[0]:.4g} to {1e3 * energy[-1]:.4g} meV."
+
+
+class BandFit(PatternSettings):
+    """Fits a parabolic, Dirac or tight-binding band.
+
+    By itself it finds the band in the q-space cube and fits the pattern of all layers, with the broadening and the
+    scattering phase free. Given a peak fit, it fits the band through those peaks instead, taking them as q = 2k.
+    """
+
+    title = "Band"
+
+    name: str = setting("Band", "Name", "Names the fit in tables and file names.", min_length=1)
+    model: Model | None = setting(None, "Model", "Automatic takes the preset's, or a parabola.")
+    band: Preset | None = setting(None, "Preset", "Gives the values of the parameters that are not free.")
+    peaks: str | None = setting(None, "Peaks", "The name of a peak fit to follow. Empty fits the whole pattern.")
+    branch: Literal["q/2", "(π,π) - q/2", "(π,0) - q/2", "(0,π) - q/2"] | None = setting(
+        None, "k is", "Which copy of the band the peaks belong to. Automatic takes the best fit.", advanced=True
+    )
+
+    def template(self) -> Band:
+        return chosen_band(self.model, self.band, self.fixed, self.lattice_nm)
+
+    def applies(self, name: str) -> bool:
+        lattice = isinstance(self.template(), TightBinding)
+        return {
+            "lattice_nm": lattice,
+            "gap_ev": lattice and not self.peaks,
+            "branch": lattice and bool(self.peaks),
+        }.get(name, True)
+
+    def fit_names(self) -> tuple[str, ...]:
+        return (self.peaks,) if self.peaks else ()
+
+    def run(self, analysis: "Analysis", progress: Progress) -> BandReport:
+        if self.peaks:
+            return self.through(peak_reports(analysis, self.peaks), analysis.q)
+        return self.to(analysis.q, progress)
+
+    def to(self, cube: Cube, progress: Progress = silent) -> BandReport:
+        """Fit the pattern of a q-space cube, outside a recipe."""
+        band = self.template()
+        if not isinstance(band, Parabola | Dirac):
+            return self.lattice_pattern(cube, self.energy_range, 9, progress)
+        data = crystal.folded_rings(cube, self.energy_range, progress)
+        if np.unique(data.energy).size < len(self.free_names()):
+            raise QpiStudioError(f"One layer cannot determine both {' and '.join(band.parameters)}. Fix one of them.")
+        fitted, points = fit_rings(data, band, self.limits(), crystal.quantity_of(cube), progress=progress)
+        return self.report(cube, fitted, points, layers_note(data.energy), *self._comparison())
+
+    def through(self, reports: list[PeakReport], cube: Cube) -> BandReport:
+        """Fit the band through the accepted points of peak fits."""
+        band = self.template()
+        axes = crystal.Crystal.of(cube, band)
+        found = [report.wave_vectors(peak) for report in reports for peak in report.found]
+        energy, q, error = (np.concatenate([np.zeros(0), *(one[part] for one in found)]) for part in range(3))
+        kept = within(energy, self.energy_range)
+        energy, half, error = energy[kept], axes.from_cube(q[kept]) / 2, axes.from_cube(error[kept]) / 2
+        centres = {"q/2": 0j}
+        if isinstance(band, TightBinding):
+            centres = {name: k * np.pi / band.lattice_nm for name, k in BRANCHES.items() if self.branch in (None, name)}
+        options = []
+        for name, centre in centres.items():
+            points = Crossings(centre - half if centre else half, error, energy)
+            options.append(
+                (*fit_crossings(band, points, self.limits(), pixel=max(cube.pixel) / 2, centre=centre), points, name)
+            )
+        fitted, misfit, points, name = min(options, key=lambda option: option[1])
+        note = f"Fitted through {energy.size} peaks with k = {name}; χ² per degree of freedom is {misfit:.2g}."
+        return self.report(cube, fitted, points, note, *self._comparison())
+
+    def _comparison(self) -> list[str]:
+        if self.band is None or isinstance(preset := BANDS[self.band], TightBinding):
+            return []
+        values = ", ".join(f"{name} = {value:g} {preset.units[name]}" for name, value in preset.parameters.items())
+        return [f"The preset {self.band} has {values}."]
+
+
+def fit_band(q: Cube, model: Model | None = None, *, progress: Progress = silent, **settings: Any) -> BandReport:
+    """Find and fit a band in a q-space cube: `fit_band(q, model="parabola")["mass"].value`.
+
+    The settings are those of `BandFit`. Raises `QpiStudioError` if no band stands out from the noise.
+    """
+    return BandFit(model=model, **settings).to(q, progress)

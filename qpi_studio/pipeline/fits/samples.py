@@ -1,0 +1,125 @@
+"""Several samples under one recipe: rigid band shifts, and trends."""
+
+from typing import TYPE_CHECKING, Literal, Self
+
+import numpy as np
+from pydantic import model_validator
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.progress import Progress
+from qpi_studio.pipeline.declared import setting
+from qpi_studio.pipeline.fit import Fit
+from qpi_studio.pipeline.fits.band_report import BandReport
+from qpi_studio.pipeline.fits.estimate import Estimate
+from qpi_studio.pipeline.fits.family import peak_reports
+from qpi_studio.pipeline.fits.fermi_surface import FermiSurfaceFit
+from qpi_studio.pipeline.fits.peak_report import PeakReport
+from qpi_studio.pipeline.fits.peaks import PeakSettings
+from qpi_studio.pipeline.fits.samples_report import Branch, Sample, SamplesReport
+from qpi_studio.science.fitting.dispersion import rigid_shift, weighted_mean
+
+if TYPE_CHECKING:
+    from qpi_studio.pipeline.analysis import Analysis
+
+
+class CompareSamples(Fit):
+    """Applies the recipe to its named inputs too, and compares each with the measurement, which is the reference.
+
+    The rigid band shift is the energy that best overlaps a sample's peaks with the reference's, averaged over cuts.
+    Give the cuts in lattice coordinates, so that they fit every frame.
+    """
+
+    title = "Compare samples"
+
+    name: str = setting("Samples", "Name", "Names the fit in tables and file names.", min_length=1)
+    reference: str = setting("Reference", "Reference", "What to call this measurement.", min_length=1)
+    peaks: tuple[str, ...] = setting((), "Peaks", "The peak fits that give the rigid shift.", advanced=True)
+    band: str | None = setting(None, "Band", "The band, Fermi-surface or octet fit whose results are compared.")
+    variable: Literal["doping", "Tc", "temperature", "field"] = setting(
+        "doping", "Varied", "What differs between the samples. Tc is plotted as the doping by Ando's formula."
+    )
+    values: dict[str, float] = setting(
+        {},
+        "Values",
+        "The variable for each sample by name, in K or T. A missing doping is the fitted one.",
+        advanced=True,
+    )
+    samples: tuple[str, ...] = setting((), "Samples", "The inputs to compare. Empty takes all.", advanced=True)
+
+    @model_validator(mode="after")
+    def _check(self) -> Self:
+        if self.reference in self.samples:
+            raise ValueError(f"the reference and a sample are both named {self.reference!r}.")
+        return self
+
+    def fit_names(self) -> tuple[str, ...]:
+        return (*self.peaks, *filter(None, [self.band]))
+
+    def analyses(self, analysis: "Analysis") -> dict[str, "Analysis"]:
+        """The reference and each sample by name. Points that were struck out or moved belong to the reference alone."""
+        names = self.samples or tuple(analysis.run.inputs)
+        if not names or self.reference in names:
+            raise QpiStudioError(
+                f"{self.name} needs other samples, as inputs of the recipe, named unlike the reference."
+            )
+        fits = [
+            fit.replace(rejected=(), guesses=()) if isinstance(fit, PeakSettings) else fit
+            for fit in analysis.recipe.fits
+        ]
+        plain = type(analysis)(analysis.recipe.replace(fits=fits), analysis.data, analysis.run)
+        return {self.reference: analysis} | {name: plain.input(name) for name in names}
+
+    def run(self, analysis: "Analysis", progress: Progress) -> SamplesReport:
+        if not self.fit_names():
+            raise QpiStudioError(f"{self.name} has nothing to compare. Name a fit of peaks, or of a band.")
+        samples, first = [], self._peaks(analysis)
+        for name, other in self.analyses(analysis).items():
+            try:
+                band, branches = self._band(other), _branches(first, self._peaks(other), moved=other is not analysis)
+            except QpiStudioError as error:
+                raise (QpiStudioError(f"{name}: {error}") if type(error) is QpiStudioError else error) from None
+            shifts, errors = np.reshape([(branch.shift, branch.error) for branch in branches], (-1, 2)).T
+            shift = Estimate(*((0.0, 0.0) if other is analysis else weighted_mean(shifts, errors)), "eV")
+            estimates = ({"shift": shift} if self.peaks else {}) | (band.estimates if band else {})
+            value, estimates = self._value(name, estimates, other)
+            samples.append(Sample(name, value, estimates, branches, band))
+        return SamplesReport(self.variable, tuple(samples))
+
+    def _peaks(self, analysis: "Analysis") -> dict[str, PeakReport]:
+        found: dict[str, PeakReport] = {}
+        for name in self.peaks:
+            reports = peak_reports(analysis, name)
+            found |= {
+                f"{name} {number}" if len(reports) > 1 else name: report for number, report in enumerate(reports, 1)
+            }
+        return found
+
+    def _band(self, analysis: "Analysis") -> BandReport | None:
+        report = analysis.fit(self.band) if self.band else None
+        if not isinstance(report, BandReport | None):
+            raise QpiStudioError(f"{self.band} is no fit of a band.")
+        return report
+
+    def _value(
+        self, name: str, estimates: dict[str, Estimate], analysis: "Analysis"
+    ) -> tuple[float, dict[str, Estimate]]:
+        """The sample's variable, and its estimates with the dopings that its own Tc gives."""
+        estimates = {key: estimate for key, estimate in estimates.items() if not key.startswith("doping_")}
+        fitted = estimates["doping"].value if "doping" in estimates else None
+        if (value := self.values.get(name, fitted if self.variable == "doping" else None)) is None:
+            raise QpiStudioError(f"{self.name} needs the {self.variable} of {name}.")
+        fit = analysis.recipe.fit(self.band) if self.band else None
+        if self.variable == "Tc" and isinstance(fit, FermiSurfaceFit) and fitted is not None:
+            estimates |= fit.replace(tc_k=value).dome_dopings(value, fitted)
+        return value, estimates
+
+
+def _branches(reference: dict[str, PeakReport], sample: dict[str, PeakReport], *, moved: bool) -> tuple[Branch, ...]:
+    """Each peak of each cut, with its shift against the same peak of the reference."""
+    branches = []
+    for cut, report in sample.items():
+        for peak in sorted(set(report.found) & set(reference[cut].found)):
+            track, section = report.track(peak), report.section
+            shift = rigid_shift(reference[cut].track(peak), track, pixel=section.pixel) if moved else (0.0, 0.0)
+            branches.append(Branch(cut, peak + 1, section.position_unit, *track, *shift))
+    return tuple(branches)

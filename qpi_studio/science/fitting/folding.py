@@ -1,0 +1,99 @@
+"""The power of a q-space cube, gathered into one wedge.
+
+Symmetric copies of a pixel then share a cell, so that errors hold whether or not the data were symmetrised.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.progress import Progress, silent
+
+
+@dataclass(frozen=True)
+class Folded:
+    power: np.ndarray  # (layer, cell): the mean of |value|², scaled so that each layer's median is one
+    energy: np.ndarray
+    count: np.ndarray  # (cell,): pixels in the cell, with q and −q counted once
+    points: np.ndarray  # (cell,): qx + i qy in the wedge, which starts along the real axis
+    pixel: float
+
+    def cells(self, chosen: np.ndarray) -> "Folded":
+        return replace(self, power=self.power[:, chosen], count=self.count[chosen], points=self.points[chosen])
+
+    def merged(self, groups: np.ndarray) -> "Folded":
+        """With the layers of equal label averaged."""
+        mean = averaging(groups)
+        return replace(self, power=(mean @ self.power).astype(np.float32), energy=mean @ self.energy)
+
+    def raster(self, values: np.ndarray) -> np.ndarray:
+        """The sums of values (..., cell) over the pixels of a map (..., y, x) of the wedge."""
+        column, row = (np.rint(part / self.pixel).astype(int) for part in (self.points.real, self.points.imag))
+        shape = row.max() + 1, column.max() + 1
+        maps = [np.bincount(row * shape[1] + column, one, shape[0] * shape[1]) for one in values.reshape(-1, row.size)]
+        return np.reshape(maps, (*values.shape[:-1], *shape))
+
+
+class Rings:
+    """Folded data averaged over angle, in rings of the given width."""
+
+    def __init__(self, data: Folded, width: float) -> None:
+        self.of_cell = np.unique(np.rint(np.abs(data.points) / width), return_inverse=True)[1]
+        mean = averaging(self.of_cell, data.count)
+        self.radius, self.power = mean @ np.abs(data.points), (mean @ data.power.T).T
+        self.count, self.energy, self.pixel = np.bincount(self.of_cell, data.count), data.energy, data.pixel
+
+
+def averaging(labels: np.ndarray, weights: np.ndarray | None = None) -> "scipy.sparse.csr_array":
+    """The matrix that averages items of equal label, in ascending order of the labels."""
+    _, group = np.unique(labels, return_inverse=True)
+    weights = np.ones(group.size) if weights is None else weights
+    shares = (weights / np.bincount(group, weights)[group]).astype(np.float32)
+    return scipy.sparse.csr_array((shares, (group, np.arange(group.size))))
+
+
+def into_wedge(points: np.ndarray, order: int) -> np.ndarray:
+    """The copies of points x + iy that lie between the real axis and the next mirror line of the group C(order)v."""
+    sector = 2 * np.pi / order
+    return np.abs(points) * np.exp(1j * np.abs((np.angle(points) + sector / 2) % sector - sector / 2))
+
+
+def fold(
+    values: np.ndarray,
+    energy: np.ndarray,
+    points: np.ndarray,
+    usable: np.ndarray,
+    *,
+    pixel: float,
+    cell: float,
+    order: int = 4,
+    progress: Progress = silent,
+) -> Folded:
+    """Fold a cube (layer, y, x). Layers without signal, and pixels that are NaN in another layer, are left out.
+
+    Parameters
+    ----------
+    points, usable : (y, x)
+        qx + i qy of every pixel with a mirror line along the real axis, and whether to use it.
+    pixel, cell : float
+        The size of a pixel and of a cell, in the unit of `points`.
+    """
+    layers = []
+    for index, layer in enumerate(values):
+        progress(0.0)
+        if np.any(np.abs(layer[usable]) > 0):
+            layers.append(index)
+            usable = usable & np.isfinite(layer)
+    wedge = into_wedge(points[usable], order)
+    if not wedge.size or not layers:
+        return Folded(np.zeros((0, 0)), energy[:0], np.zeros(0), wedge[:0], pixel)
+    labels = np.rint(wedge.real / cell + 1e-6) * 2**24 + np.rint(wedge.imag / cell + 1e-6)
+    mean = averaging(labels)
+    power = np.empty((len(layers), mean.shape[0]), np.float32)
+    for row, index in enumerate(layers):
+        progress(0.0)
+        size = np.abs(values[index][usable])
+        squares = mean @ np.square(size / size.max())
+        power[row] = squares / max(np.median(squares), 1e-9 * squares.max())
+    return Folded(power, energy[layers], np.diff(mean.indptr) / 2, mean @ wedge, pixel)

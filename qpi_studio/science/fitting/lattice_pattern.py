@@ -1,0 +1,130 @@
+"""Fit a tight-binding band to the whole QPI pattern of a square lattice. Here q is in units of 2π/a."""
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.bands import TightBinding
+from qpi_studio.science.fitting.contours import fan_directions, fermi_radius, level_lines, pocket_centre
+from qpi_studio.science.fitting.folding import Folded, into_wedge
+from qpi_studio.science.fitting.lattice_model import EXTENT, LatticeModel, reduced_to_zone
+from qpi_studio.science.fitting.lattice_search import energy_of_pixel, few_layers, find_filling, lattice_samples
+from qpi_studio.science.fitting.likelihood import Parameter, best_fit
+from qpi_studio.science.fitting.peaks import Limits
+from qpi_studio.science.fitting.result import Crossings, FittedBand
+from qpi_studio.science.fitting.ripples import Quantity
+from qpi_studio.science.fitting.uncertainty import Uncertainty
+
+FINEST_PIXEL = 1 / 128  # larger maps are binned
+LARGEST_Q = 1.12
+CORE = 0.07  # about every Bragg peak: forward scattering, which says little about the band
+WINDOW_PX = 6  # to each side of the lines at q = 2k; what lies between them depends more on the defects
+STRENGTHS = np.arctan([0, 0.1, 0.25, 0.6, 1e3, -1, -0.4, -0.15]).tolist()  # starting values, about even in phase
+
+
+def useful_pixels(points: np.ndarray, pixel: float) -> np.ndarray:
+    """Which q to fit. A window spreads a bright Bragg peak over some ten pixels, so those get a wider berth."""
+    nearest = np.abs(reduced_to_zone(points))
+    berth = np.where(np.abs(points) > 0.5, np.clip(10.5 * pixel, CORE, 2 * CORE), max(CORE, 2.5 * pixel))
+    return (np.abs(points) < LARGEST_Q) & (nearest > berth)
+
+
+def nearest_line(data: Folded, band: TightBinding) -> tuple[np.ndarray, np.ndarray]:
+    """For each (layer, cell), the distance in pixels to a line q = 2k, and that k in rad/nm, folded to one quadrant."""
+    reduced = reduced_to_zone(data.points)
+    distance, source = np.full(data.power.shape, np.inf), np.zeros(data.power.shape, complex)
+    axis = np.linspace(0, np.pi / band.lattice_nm, 129)
+    level = band.energy(axis, axis[:, None])
+    for layer, energy in enumerate(data.energy):
+        k = level_lines(level, axis, axis, energy)
+        if (k := k[np.isfinite(k)]).size:
+            lines = scipy.spatial.KDTree(reduced_to_zone(k / axis[-1]).view(float).reshape(-1, 2))
+            distance[layer], index = lines.query(
+                np.c_[reduced.real, reduced.imag], distance_upper_bound=4 * WINDOW_PX * data.pixel
+            )
+            source[layer] = np.r_[k, 0][index]
+    return distance / data.pixel, source
+
+
+def fit_lattice_pattern(
+    data: Folded,
+    band: TightBinding,
+    limits: Limits,
+    quantity: Quantity,
+    *,
+    gap_ev: float | None = None,
+    cuts: int = 9,
+    progress: Progress = silent,
+) -> tuple[FittedBand, Crossings]:
+    """Find the band's filling, and fit all layers at once with the broadening and the scattering phase free.
+
+    Parameters
+    ----------
+    limits : the lowest and highest value of the band's parameters. Those without limits are free.
+    gap_ev : a d-wave gap to start from, zero for none, or None to look for one.
+    cuts : sectors of the fan between antinode and node, in each of which the Fermi surface is also fitted alone.
+    """
+    found, pixel_ev = (
+        find_filling(data, band, limits, quantity, gap_ev=gap_ev, progress=progress),
+        energy_of_pixel(band, data),
+    )
+    parameters = {
+        name: Parameter(found[name], 0.02 * pixel_ev / (1 if name == "e0" else 4), limits.get(name, (-np.inf, np.inf)))
+        for name in band.parameters
+    }
+    parameters["log width"] = Parameter(np.log(0.3 * pixel_ev), 0.02, (np.log(0.1 * pixel_ev), np.log(10 * pixel_ev)))
+    if found["gap"]:
+        parameters["gap"] = Parameter(found["gap"], 0.02 * pixel_ev, (1e-4, np.inf))
+    parameters["strength"] = Parameter(0.0, 0.005, prior=1.0)
+    few = few_layers(data, 3, 0.003)
+    samples, model = lattice_samples(few), LatticeModel(band, few, quantity)
+    first = parameters | model.mixture.parameters()
+    usual = {name: item.start for name, item in first.items()}
+    levels = np.unique(np.clip(found["e0"] + pixel_ev * np.linspace(-1, 1, 9), *parameters["e0"].bounds)).tolist()
+    scores = np.array(
+        [
+            [samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum() for strength in STRENGTHS]
+            for e0 in levels
+        ]
+    )
+    starts = [
+        {"e0": levels[scores[:, index].argmax()], "strength": STRENGTHS[index]}
+        for index in np.argsort(-scores.max(axis=0))[:3]
+    ]
+    values = best_fit(samples, model, first, starts, progress=progress).values
+
+    band = band.with_parameters(**{name: values[name] for name in band.parameters})
+    distance, source = nearest_line(data, band)
+    near = distance < max(WINDOW_PX, 3 * np.exp(values["log width"]) / pixel_ev)
+    if not (kept := np.flatnonzero(near.any(axis=0))).size:
+        raise QpiStudioError("No line of this band lies within the map.")
+    data, near, source = data.cells(kept), near[:, kept], source[:, kept]
+    model = LatticeModel(band, data, quantity)
+    parameters |= model.mixture.parameters() | dict.fromkeys(EXTENT, Parameter(0.0, 0.01, prior=0.5))
+    start = {name: value for name, value in values.items() if name != "phase slope"}
+    fit = best_fit(lattice_samples(data, near), model, parameters, [start], progress=progress)
+    errors = Uncertainty(fit, band, data, np.arange(data.count.size), reaches_px=(1.5, 4.0, 8.0))
+    return errors.fitted, _fan(errors, source, cuts, pixel_ev, progress)
+
+
+def _fan(errors: Uncertainty, source: np.ndarray, cuts: int, pixel_ev: float, progress: Progress) -> Crossings:
+    """The Fermi surface sector by sector: where the pattern's own line shape fits best if it may move there alone."""
+    band = errors.fitted.band
+    assert isinstance(band, TightBinding)
+    centre, directions = pocket_centre(band), fan_directions(band, cuts)
+    sectors = np.minimum(np.angle(into_wedge(source - centre, 4)) * 4 / np.pi * cuts, cuts - 1).astype(int)
+    change, error = errors.local_changes("e0", np.linspace(-1.5, 1.5, 13) * pixel_ev, sectors, progress)
+    found = np.flatnonzero(np.isfinite(change))
+    radii = np.array(
+        [
+            [
+                fermi_radius(band.with_parameters(e0=band.e0 + change[cut] + more), centre, directions[[cut]])[0]
+                for more in (0, error[cut])
+            ]
+            for cut in found
+        ]
+    ).reshape(-1, 2)
+    closed = np.isfinite(radii).all(axis=1)
+    (radius, moved), directions = radii[closed].T, directions[found[closed]]
+    return Crossings(centre + radius * directions, np.abs(moved - radius) * directions, np.zeros(radius.size))
