@@ -7,20 +7,38 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.points import Points
 from qpi_studio.export.batch import save_cube, save_fit_tables, write_exports
 from qpi_studio.export.figures import save_figure
+from qpi_studio.export.publication import save_publication
+from qpi_studio.export.sparse import save_pattern
 from qpi_studio.io.load import load
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.cuts import ArcCut, LineCut, PathCut, RadialCut
 from qpi_studio.pipeline.exports import Contrast, CubeFile, Figure, FitTables
+from qpi_studio.pipeline.fits import (
+    BandFit,
+    CompareSamples,
+    FamilyFit,
+    FermiSurfaceFit,
+    ModelOverlay,
+    OctetFit,
+    SpotFit,
+    fit_band,
+    fit_fermi_surface,
+)
 from qpi_studio.pipeline.fits.peaks import PeakFit
+from qpi_studio.pipeline.fits.sparse_rings import TwoRings
+from qpi_studio.pipeline.publication import Publication
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.simulation import Simulation
 from qpi_studio.pipeline.simulation_presets import preset as simulation_preset
+from qpi_studio.pipeline.sparse_plan import Plan
+from qpi_studio.pipeline.sparse_rehearsal import Rehearsal
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.drift import CorrectDrift
 from qpi_studio.pipeline.steps.fourier import Fourier, SuppressCore, Symmetrize
 from qpi_studio.pipeline.steps.geometry import Affine, Crop, Level
 from qpi_studio.pipeline.steps.lattice import FindLattice
 from qpi_studio.pipeline.steps.normalize import Normalize
+from qpi_studio.pipeline.steps.sparse import Reconstruct, Subsample
 from qpi_studio.version import __version__
 from qpi_studio.workspace.file import open_workspace, save_workspace
 from qpi_studio.workspace.state import Workspace

@@ -17,14 +17,14 @@ def info(
 ) -> None:
     """Print a file's size, sweep and channels, and which channel is taken for dI/dV."""
     measurement = load(file)
-    facts = {"file": measurement.name, **measurement.facts, **{role: measurement.roles.get(role) for role in ROLES}}
+    roles = {role: measurement.roles.get(role) for role in ROLES}
     if as_json:
-        print(json.dumps({**facts, "channels": measurement.channels, "header": dict(measurement.header)}, indent=2))
+        whole = {"file": measurement.name, **measurement.facts, **roles, "channels": measurement.channels}
+        print(json.dumps({**whole, "header": dict(measurement.header)}, indent=2))
         return
-    for name, value in facts.items():
-        items = value if isinstance(value, list) else [value]
-        print(f"{name:16}", ", ".join(f"{item:.6g}" if isinstance(item, float) else str(item) for item in items))
-    print(f"{'channels':16}", f"\n{'':17}".join(measurement.channels))
+    channels = f"\n{'':17}".join(measurement.channels)
+    for name, value in {"file": measurement.name, **measurement.described(), **roles, "channels": channels}.items():
+        print(f"{name:16} {value or 'none'}")
 
 
 def steps(name: Annotated[str, typer.Argument(help="One step, cut, fit or export. Empty lists all.")] = "") -> None:

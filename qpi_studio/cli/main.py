@@ -10,6 +10,8 @@ import typer
 
 from qpi_studio.cli.inspect import info, steps
 from qpi_studio.cli.run import run
+from qpi_studio.cli.simulate import simulate
+from qpi_studio.cli.sparse import plan, reconstruct, rehearse, sparse_figures
 from qpi_studio.cli.terminal import complain
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.version import __version__
@@ -44,7 +46,18 @@ def _launch(files: list[Path], *, with_demo: bool = False) -> None:
     raise typer.Exit(launch(files, demo=with_demo))
 
 
-COMMANDS = {"open": window, "demo": demo, "info": info, "run": run, "steps": steps}
+COMMANDS = {
+    "open": window,
+    "demo": demo,
+    "info": info,
+    "run": run,
+    "steps": steps,
+    "simulate": simulate,
+    "plan": plan,
+    "rehearse": rehearse,
+    "reconstruct": reconstruct,
+    "sparse-figures": sparse_figures,
+}
 for _name, _command in COMMANDS.items():
     app.command(_name)(_command)
 

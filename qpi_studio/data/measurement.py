@@ -46,6 +46,11 @@ class Measurement:
         """The file's channels, its per-pixel parameters and the numerical derivative of the current."""
         return tuple(self.readers)
 
+    def described(self) -> dict[str, str]:
+        """The facts as text."""
+        lists = {name: value if isinstance(value, list) else [value] for name, value in self.facts.items()}
+        return {name: ", ".join(f"{v:.6g}" if isinstance(v, float) else str(v) for v in lists[name]) for name in lists}
+
     def channel_for(self, role: str) -> str:
         """The channel that plays a role ("map" is the conductance), or that has this name in any letter case."""
         wanted = "conductance" if role == "map" else role

@@ -7,6 +7,7 @@ import numpy as np
 
 from qpi_studio.pipeline.exports import Contrast
 
+ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")  # for curves drawn over a picture
 SAMPLED_PIXELS = 16_000
 _COLORMAPS = {"topography": "afmhot", "map": "viridis", "q": "magma", "cut": "magma", "signed": "RdBu_r"}
 _IN_CMAP = {"gray": "matlab:gray", "gray_r": "matlab:gray_r"}  # names that several of its catalogues use

@@ -2,7 +2,6 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from itertools import cycle
 from typing import Any
 
 import matplotlib
@@ -16,12 +15,11 @@ from matplotlib.ticker import MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
-from qpi_studio.export.colours import ColourScale, colour_table
-from qpi_studio.export.pictures import Axis, Picture, rescaled
+from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
+from qpi_studio.export.pictures import Axis, Picture, colours_of, rescaled
 from qpi_studio.export.units import labelled, prefixed, round_length
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {},
@@ -53,7 +51,7 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
 
 
 def draw_series(axes: Axes, series: Sequence[Series], colours: Sequence[str]) -> None:
-    for one, colour in zip(series, cycle(colours)):
+    for one, colour in zip(series, colours_of(series, colours), strict=True):
         axes.plot(one.x, one.y, color=colour, label=one.label, **_STYLES[one.style])
         if one.x_error is not None or one.y_error is not None:
             axes.errorbar(one.x, one.y, one.y_error, one.x_error, fmt="none", ecolor=colour, elinewidth=0.5)
@@ -64,8 +62,9 @@ def draw_plot(axes: Axes, plot: Plot) -> None:
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
     axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
     axes.set_aspect("equal" if plot.equal_axes else "auto")
-    if sum(bool(series.label) for series in plot.series) > 1:
-        axes.legend()
+    lines, labels = axes.get_legend_handles_labels()
+    if len(legend := dict(zip(labels, lines, strict=True))) > 1:
+        axes.legend(legend.values(), legend.keys())
 
 
 def draw_picture(
@@ -76,12 +75,15 @@ def draw_picture(
     overlays: Sequence[Series] = (),
     ranges: Sequence[tuple[float, float] | None] = (None, None),
     left: tuple[Picture, ColourScale] | None = None,
+    veil_inferred: bool = False,
 ) -> None:
     """An image with its axes, colour bar and scale bar. Overlays and ranges are in the data's own units."""
     x, y = picture.x, picture.y
     factor, unit = prefixed(max(abs(scale.low), abs(scale.high)), picture.unit)
     image = _draw_image(axes, picture, scale, factor)
     (x0, x1), (y0, y1) = (np.multiply(given or a.edges, a.factor) for given, a in zip(ranges, (x, y), strict=True))
+    if veil_inferred and picture.inferred is not None:
+        axes.imshow(picture.veil(), origin="lower", extent=image.get_extent(), interpolation="none")
     if left:
         half = Rectangle((0, 0), 0.5, 1, transform=axes.transAxes)
         _draw_image(axes, *left, 1.0).set_clip_path(half)

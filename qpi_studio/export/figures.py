@@ -92,9 +92,15 @@ def render(drawing: Drawing, figure: Figure) -> bytes:
         if isinstance(content, Plot):
             draw_plot(axes, content)
         else:
-            left = drawing.left and (drawing.left, drawing.left.scale(figure.contrast))
+            left = drawing.left and (drawing.left, drawing.left.scale_beside(content, figure.contrast))
             draw_picture(
-                axes, content, content.scale(figure.contrast), overlays=drawing.overlays, ranges=ranges, left=left
+                axes,
+                content,
+                content.scale(figure.contrast),
+                overlays=drawing.overlays,
+                ranges=ranges,
+                left=left,
+                veil_inferred=figure.veil_inferred,
             )
         file = io.BytesIO()
         page.savefig(file, format=figure.format, dpi=figure.dpi)

@@ -1,6 +1,8 @@
 """What each view shows, with no word of how it is drawn. The window and the figures share it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle
 
 import numpy as np
 
@@ -51,6 +53,19 @@ class Picture:
     def scale(self, contrast: Contrast | None = None) -> ColourScale:
         return ColourScale.of(self.values, contrast or Contrast.of_view(self.view), self.view, signed=self.signed)
 
+    def scale_beside(self, other: "Picture", contrast: Contrast | None) -> ColourScale:
+        """For a split view: the other's scale, so that one colour bar is true of both, if they share a quantity."""
+        if (self.name, self.unit) == (other.name, other.unit):
+            return other.scale(contrast)
+        return self.scale(contrast and contrast.replace(limits=None))
+
+    def veil(self) -> np.ndarray:
+        """RGBA bytes that dim the inferred pixels, so that the measured ones stand out."""
+        rgba = np.zeros((*self.values.shape, 4), np.uint8)
+        if self.inferred is not None:
+            rgba[self.inferred] = (128, 128, 128, 190)
+        return rgba
+
     def even_rows(self) -> np.ndarray:
         """The values on evenly spaced rows. An uneven sweep repeats the nearest layer; nothing is interpolated."""
         centres = self.y.centres
@@ -72,9 +87,10 @@ class Picture:
         return Table(tuple(columns))
 
 
-def energy_axis(data: Cube | Section) -> Axis:
-    factor, unit = prefixed(np.abs(data.energy).max(), data.energy_unit)
-    return Axis(data.sweep, data.energy, float(np.ptp(data.energy)) / max(data.energy.size - 1, 1) or 1.0, unit, factor)
+def energy_axis(data: Cube | Section, whole_sweep: np.ndarray | None = None) -> Axis:
+    energy = data.energy if whole_sweep is None else whole_sweep
+    factor, unit = prefixed(np.abs(energy).max(), data.energy_unit)
+    return Axis(data.sweep, energy, float(np.ptp(energy)) / max(energy.size - 1, 1) or 1.0, unit, factor)
 
 
 def _is_signed(values: np.ndarray, space: str) -> bool:
@@ -153,6 +169,13 @@ def lattice_overlay(lattice: Lattice | None, *, peaks: bool, zone: bool) -> tupl
     corners = np.concatenate([lattice.brillouin_zone, lattice.brillouin_zone[:1]])
     marks = (Series("Bragg peaks", lattice.bragg_peaks[:, 0], lattice.bragg_peaks[:, 1], "rings"),) if peaks else ()
     return marks + ((Series("Brillouin zone", corners[:, 0], corners[:, 1], "dashes"),) if zone else ())
+
+
+def colours_of(series: Sequence[Series], palette: Sequence[str]) -> list[str]:
+    """A colour for each series. Those with the same label share one, as a sample's points and its fitted line do."""
+    keys = [one.label or str(index) for index, one in enumerate(series)]
+    colours = dict(zip(dict.fromkeys(keys), cycle(palette)))
+    return [colours[key] for key in keys]
 
 
 def plot_table(plot: Plot) -> Table:

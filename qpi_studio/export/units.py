@@ -16,9 +16,13 @@ def prefixed(size: float, unit: str) -> tuple[float, str]:
     return 1000.0**-thousands, _PREFIXES[thousands] + unit
 
 
+def number(value: float, digits: int = 4) -> str:
+    return f"{'−' if value < 0 else ''}{abs(value):.{digits}g}"
+
+
 def quantity(value: float, unit: str, digits: int = 4) -> str:
     factor, shown = prefixed(value, unit)
-    return f"{value * factor:.{digits}g} {shown}".strip().replace("-", "−", value < 0)
+    return f"{number(value * factor, digits)} {shown}".strip()
 
 
 def labelled(name: str, unit: str) -> str:

@@ -117,6 +117,7 @@ def read_grid(path: Path, progress: Progress) -> Measurement:
         "{} [parameter] ({})".format(*split_unit(n)) if n in channels else n: i for i, n in enumerate(names) if i > 1
     }
     readers |= {name: partial(grid.read_parameter, name, i) for name, i in maps.items()}
+    readers |= placement.order_readers()
     heights = [name for name in ("Z [parameter] (m)", "Z (m)", "Scan:Z (m)") if name in maps]
     with_contrast = [name for name in heights if np.unique(parameters[:, maps[name]]).size > 1]
     order = np.argsort(sweep, kind="stable")

@@ -10,6 +10,7 @@ from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Data, Run, Source, Stage
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.undenoised import traceable
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.recipe import Recipe
@@ -46,12 +47,12 @@ class Analysis:
     @property
     def q(self) -> Cube:
         """The cube after the last q-space step."""
-        return self.cube("q")
+        return traceable(self.cube("q"), self.stage("q"))
 
     @property
     def result(self) -> Cube:
         """The cube after the last step."""
-        return self.cube(self.last.space)
+        return traceable(self.cube(self.last.space), self.last)
 
     @cached_property
     def topography(self) -> Cube:

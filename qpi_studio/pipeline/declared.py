@@ -10,17 +10,31 @@ from pydantic.fields import FieldInfo
 from qpi_studio.data.errors import SettingsError
 
 
-def setting(default: Any, title: str, tip: str, *, unit: str = "", advanced: bool = False, **limits: Any) -> Any:
+def setting(
+    default: Any,
+    title: str,
+    tip: str,
+    *,
+    unit: str = "",
+    advanced: bool = False,
+    empty: str = "automatic",
+    **limits: Any,
+) -> Any:
     """Declare one setting. `limits` are pydantic's, such as `gt=0`; a default of `...` makes it required.
 
     TOML has no None, so a setting that can be None (estimated, or off) must default to it.
+    `empty` is the word that the form shows for None.
     """
     return Field(
-        default, title=title, description=tip, json_schema_extra={"unit": unit, "advanced": advanced}, **limits
+        default,
+        title=title,
+        description=tip,
+        json_schema_extra={"unit": unit, "advanced": advanced, "empty": empty},
+        **limits,
     )
 
 
-def detail(field: FieldInfo, name: Literal["unit", "advanced"]) -> Any:
+def detail(field: FieldInfo, name: Literal["unit", "advanced", "empty"]) -> Any:
     return field.json_schema_extra.get(name) if isinstance(field.json_schema_extra, dict) else None
 
 

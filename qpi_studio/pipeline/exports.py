@@ -23,7 +23,10 @@ class Contrast(Declared):
     low_percent: float = setting(0.5, "Lowest", "Percentile at the first colour.", unit="%", ge=0, le=100)
     high_percent: float = setting(99.5, "Highest", "Percentile at the last colour.", unit="%", ge=0, le=100)
     limits: Pair | None = setting(
-        None, "Locked limits", "The same two values for every layer. Empty follows each layer's percentiles."
+        None,
+        "Locked limits",
+        "The same two values for every layer. Empty follows each layer's percentiles.",
+        empty="not locked",
     )
 
     @classmethod
@@ -68,6 +71,7 @@ class Figure(Export):
     q_unit: QUnit = setting("rad/nm", "Unit of q", "2π/a needs a lattice.")
     overlays: bool = setting(True, "Cuts and fits", "Draw cuts and fitted peaks over the picture.")
     split: bool = setting(False, "Raw on the left", "Draw the left half from the unprocessed data.")
+    veil_inferred: bool = setting(False, "Veil inferred pixels", "Dim what a reconstruction filled in.")
     bragg_peaks: bool = setting(False, "Bragg peaks", "Mark the Bragg peaks in q space.")
     brillouin_zone: bool = setting(False, "Brillouin zone", "Draw the first Brillouin zone in q space.")
     contrast: Contrast | None = setting(None, "Contrast", "Empty takes the window's default.")
@@ -76,6 +80,7 @@ class Figure(Export):
         views = {
             "energy_v": ("map", "q"),
             "split": ("map", "q"),
+            "veil_inferred": ("map",),
             "cut": ("cut",),
             "position_nm": ("spectrum",),
             "q_unit": ("q", "cut"),

@@ -90,6 +90,32 @@ class Recipe(Declared):
     def fit(self, name: str) -> Fit:
         return _named(self.fits, name, "fit")
 
+    def with_step(self, step: Step) -> tuple[Self, int]:
+        """The recipe with a step added where it usually goes, and that index."""
+        index = next((i for i, other in enumerate(self.steps) if other.rank > step.rank), len(self.steps))
+        return self.replace(steps=(*self.steps[:index], step, *self.steps[index:])), index
+
+    def free_name(self, stem: str) -> str:
+        """A name like "Cut 2" that no cut or fit has yet."""
+        taken = {item.name for item in self.cuts} | {item.name for item in self.fits}
+        return next(name for number in range(1, len(taken) + 2) if (name := f"{stem} {number}") not in taken)
+
+    def following_rename(self, part: str, old: str, new: str) -> Self:
+        """The recipe in which whatever referred to a renamed cut or fit refers to its new name."""
+
+        def follow(item: Any, names: tuple[str, ...]) -> Any:
+            changes = {key: new for key, value in item if key != "name" and isinstance(value, str) and value == old}
+            changes |= {
+                key: tuple(new if one == old else one for one in value)
+                for key, value in item
+                if isinstance(value, tuple) and old in value
+            }
+            return item.replace(**changes) if old in names else item
+
+        fits = [follow(fit, fit.cut_names() if part == "cuts" else fit.fit_names()) for fit in self.fits]
+        exports = [follow(item, (getattr(item, "cut", ""),) if part == "cuts" else ()) for item in self.exports]
+        return self.replace(fits=fits, exports=exports)
+
     def record(self) -> dict[str, Any]:
         plain = self.model_dump(exclude=set(LISTS), exclude_defaults=True)
         lists = {name: [item.record() for item in getattr(self, name)] for name in LISTS if getattr(self, name)}

@@ -32,6 +32,7 @@ class ViewSettings(Declared):
     bragg_peaks: bool = True
     brillouin_zone: bool = False
     split: bool = False
+    veil_inferred: bool = False
 
 
 @dataclass(frozen=True)

@@ -54,9 +54,13 @@ class Crop(GeometricStep):
     title = "Crop"
     rank = 12
 
-    x_nm: Pair | None = setting(None, "x range", "From left to right. Empty keeps the whole width.", unit="nm")
-    y_nm: Pair | None = setting(None, "y range", "From bottom to top. Empty keeps the whole height.", unit="nm")
-    energy_v: Pair | None = setting(None, "Energy range", "Empty keeps every layer.", unit="V")
+    x_nm: Pair | None = setting(
+        None, "x range", "From left to right. Empty keeps the whole width.", unit="nm", empty="all"
+    )
+    y_nm: Pair | None = setting(
+        None, "y range", "From bottom to top. Empty keeps the whole height.", unit="nm", empty="all"
+    )
+    energy_v: Pair | None = setting(None, "Energy range", "Empty keeps every layer.", unit="V", empty="all")
 
     def kept_layers(self, source: Stage) -> np.ndarray:
         is_image = source.energy.size == 1  # a topograph belongs to every energy

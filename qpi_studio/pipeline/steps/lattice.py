@@ -23,6 +23,7 @@ class LatticeStep(GeometricStep):
         "Lattice constant",
         "Calibrates lengths and q on this known constant. Empty keeps the scanner's calibration.",
         unit="nm",
+        empty="as scanned",
         gt=0,
     )
     lattice: Literal["square", "rectangular", "hexagonal", "oblique"] | None = setting(

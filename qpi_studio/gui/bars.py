@@ -1,0 +1,122 @@
+"""The strips around the views: open files, a banner for what is left out, and the status bar."""
+
+from functools import partial
+
+from PySide6.QtCore import QSize, Qt, QTimer
+from PySide6.QtWidgets import QFrame, QProgressBar, QStatusBar, QTabBar, QWidget
+
+from qpi_studio.data.errors import Cancelled, FileError
+from qpi_studio.gui.files import Files
+from qpi_studio.gui.jobs import Job
+from qpi_studio.gui.panels.file_info import ChannelChoice
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.widgets import changing_label, label, plain_tip, push_button, row, tool_button
+
+
+class FileBar(QWidget):
+    def __init__(self, studio: Studio, files: Files) -> None:
+        super().__init__()
+        self._document, self._files = studio.document, files
+        self._listed: list[tuple[str, str]] = []
+        self.tabs = QTabBar(expanding=False, drawBase=False, elideMode=Qt.TextElideMode.ElideMiddle)
+        self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.tabs.currentChanged.connect(self._document.activate)
+        self.channel = ChannelChoice(
+            studio, "conductance", "The channel that is analysed. It was guessed from the data."
+        )
+        self.channel.setMinimumContentsLength(20)
+        row(self.tabs, label("Channel", "faint"), self.channel, on=self).setStretch(0, 1)
+        self._document.changed.connect(self._refresh)
+
+    def _refresh(self) -> None:
+        workspace = self._document.workspace
+        self.tabs.blockSignals(True)
+        if (listed := [(entry.id, entry.name) for entry in workspace.entries]) != self._listed:
+            self._listed = listed
+            while self.tabs.count():
+                self.tabs.removeTab(0)
+            for index, entry in enumerate(workspace.entries):
+                self.tabs.addTab(entry.name.replace("&", "&&"))
+                self.tabs.setTabToolTip(index, plain_tip(str(entry.paths[0])))
+                close = tool_button("close", "Close this file", partial(self._files.close, index))
+                close.setIconSize(QSize(12, 12))
+                self.tabs.setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
+        self.tabs.setCurrentIndex(workspace.active)
+        self.tabs.blockSignals(False)
+
+
+class Banner(QFrame):
+    """Says so whenever the views are not the whole recipe."""
+
+    def __init__(self, studio: Studio, files: Files) -> None:
+        super().__init__()
+        self._studio, self._step = studio, 0
+        self.setObjectName("banner")
+        self.text = label("", wrap=True)
+        self.show_step = push_button("Show step", "", lambda: studio.reveal_requested.emit("steps", self._step))
+        self.retry = push_button("Try again", "", studio.results.retry)
+        self.locate = push_button("Find the file…", "Say where the file is now", files.locate)
+        row(self.text, self.show_step, self.retry, self.locate, on=self, margin=5).setStretch(0, 1)
+        self.text.setIndent(6)
+        self.hide()
+        studio.results.scene_changed.connect(self._refresh)
+
+    def _refresh(self) -> None:
+        results, steps = self._studio.results, self._studio.document.recipe.steps
+        outcomes = {index: results.outcome(index) for index in range(len(steps))} if results.scene else {}
+        missing = [index for index, outcome in outcomes.items() if outcome.state not in ("done", "off")]
+        error = results.error
+        text = str(error or "")
+        if missing:
+            self._step = missing[0]
+            error = outcomes[self._step].error
+            reason = (
+                "It is running." if error is None else "It was cancelled." if isinstance(error, Cancelled) else error
+            )
+            text = f"Shown without {', '.join(steps[index].title for index in missing)}. {reason}"
+        self.text.setText(text)
+        self.show_step.setVisible(bool(missing))
+        self.retry.setVisible(results.error is not None or isinstance(error, Cancelled))
+        self.locate.setVisible(isinstance(results.error, FileError))
+        self.setVisible(bool(text))
+
+
+class StatusBar(QStatusBar):
+    """What is under the mouse, and the progress of the job that the user is most likely waiting for."""
+
+    def __init__(self, studio: Studio) -> None:
+        super().__init__()
+        self._jobs = studio.jobs
+        self._seen: list[Job] = []
+        self._job: Job | None = None
+        self.readout, self._title = changing_label(), label("", "faint")
+        self._bar = QProgressBar(textVisible=False, maximum=1000)
+        self._bar.setFixedSize(140, 8)
+        self.cancel = tool_button("close", "Cancel", self.cancel_job)
+        self._progress = QWidget()
+        row(self._title, self._bar, self.cancel, on=self._progress)
+        self.setFixedHeight(self._progress.sizeHint().height() + 4)
+        self.setSizeGripEnabled(False)
+        self.readout.setIndent(8)
+        self.addWidget(self.readout, 1)
+        self.addPermanentWidget(self._progress)
+        self._progress.hide()
+        studio.pointed.connect(self.readout.setText)
+        studio.told.connect(partial(self.showMessage, timeout=5000))
+        timer = QTimer(self)
+        timer.timeout.connect(self._poll)
+        timer.start(120)
+
+    def cancel_job(self) -> None:
+        if self._job:
+            self._jobs.cancel(self._job.name)
+
+    def _poll(self) -> None:
+        titled = [job for job in self._jobs.active if job.title and job.started]
+        lasting = [job for job in titled if job in self._seen]  # a brief job must not flash the bar
+        self._seen = titled
+        self._job = max(lasting, key=lambda job: job.lane == "long", default=None)
+        self._progress.setVisible(self._job is not None)
+        if job := self._job:
+            self._title.setText(job.title if job.message in ("", job.title) else f"{job.title}: {job.message}"[:80])
+            self._bar.setValue(round(1000 * job.fraction))

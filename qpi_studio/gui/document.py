@@ -1,0 +1,128 @@
+"""The open workspace, with its undo history."""
+
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from PySide6.QtCore import QObject, Signal
+from PySide6.QtGui import QUndoCommand, QUndoStack
+
+from qpi_studio.pipeline.recipe import Recipe
+from qpi_studio.workspace.state import Entry, ViewSettings, Workspace
+
+
+class _Change(QUndoCommand):
+    """The only kind of command: the workspace before and after."""
+
+    def __init__(self, document: "Document", label: str, after: Workspace, gesture: object) -> None:
+        super().__init__(label)
+        self.document, self.before, self.after, self.gesture = document, document.workspace, after, gesture
+
+    def id(self) -> int:
+        return -1 if self.gesture is None else 1
+
+    def mergeWith(self, other: QUndoCommand) -> bool:
+        if not isinstance(other, _Change) or other.gesture is not self.gesture:
+            return False
+        self.after = other.after
+        return True
+
+    def redo(self) -> None:
+        self.document.show(self.after)
+
+    def undo(self) -> None:
+        self.document.show(self.before)
+
+
+class Document(QObject):
+    """Recipes change through `edit`, which can be undone. Views change through `look`, which cannot."""
+
+    changed = Signal()
+    view_changed = Signal(object)  # the set of settings that changed
+
+    def __init__(self, parent: QObject | None = None) -> None:
+        super().__init__(parent)
+        self.history = QUndoStack(self)
+        self.history.setUndoLimit(500)
+        self.workspace = Workspace()
+        self.path: Path | None = None
+        self._views: dict[str, ViewSettings] = {}
+        self._safe: Workspace | None = None  # what is on the disk, or as good as
+
+    @property
+    def entry(self) -> Entry | None:
+        return self.workspace.entries[self.workspace.active] if self.workspace.entries else None
+
+    @property
+    def recipe(self) -> Recipe:
+        return self.entry.recipe if self.entry else Recipe()
+
+    @property
+    def view(self) -> ViewSettings:
+        return self._views.get(self.entry.id, self.entry.view) if self.entry else ViewSettings()
+
+    @property
+    def is_modified(self) -> bool:
+        """Whether closing would lose work. Files that were only opened are no work."""
+        return _content(self.workspace) != _content(self._safe or Workspace())
+
+    def snapshot(self) -> Workspace:
+        """The workspace with the views as they are now."""
+        entries = (replace(entry, view=self._views.get(entry.id, entry.view)) for entry in self.workspace.entries)
+        return replace(self.workspace, entries=tuple(entries))
+
+    def reset(self, workspace: Workspace, path: Path | None) -> None:
+        self._views = {}
+        self.history.clear()
+        self.path, self._safe = path, workspace
+        self.show(workspace)
+
+    def mark_saved(self, workspace: Workspace, path: Path | None) -> None:
+        self.path, self._safe = path, workspace
+        self.changed.emit()
+
+    def show(self, workspace: Workspace) -> None:
+        """Make a workspace the current one, outside the undo history."""
+        self.workspace = workspace
+        in_use = {entry.paths for entry in workspace.entries}
+        in_use |= {(Path(path),) for entry in workspace.entries for path in entry.recipe.inputs.values()}
+        for paths, measurement in list(workspace.store.measurements.items()):
+            if paths not in in_use:
+                measurement.release()
+        self.changed.emit()
+
+    def activate(self, index: int) -> None:
+        if 0 <= index < len(self.workspace.entries) and index != self.workspace.active:
+            self.show(replace(self.workspace, active=index))
+
+    def change(self, label: str, workspace: Workspace, *, gesture: object = None, is_work: bool = True) -> None:
+        """An undoable change. Successive ones with the same `gesture` object, as in a drag, undo as one."""
+        if not is_work and not self.is_modified and self.path is None:
+            self._safe = workspace
+        if workspace != self.workspace:
+            self.history.push(_Change(self, label, workspace, gesture))
+
+    def edit(self, label: str, *, gesture: object = None, **parts: Any) -> None:
+        """Replace parts of the active recipe, such as its `steps`."""
+        recipe = self.recipe.replace(**parts)
+        self.change(label, self.workspace.change(self.workspace.active, recipe=recipe), gesture=gesture)
+
+    def edit_item(self, part: str, index: int, item: Any, *, gesture: object = None) -> None:
+        """Replace one of the active recipe's "steps", "cuts", "fits" or "exports"."""
+        items = list(getattr(self.recipe, part))
+        old, items[index] = items[index], item
+        recipe = self.recipe.replace(**{part: items})
+        if part in ("cuts", "fits") and old.name != item.name:
+            recipe = recipe.following_rename(part, old.name, item.name)
+        self.edit(f"Change {getattr(item, 'name', '') or item.title}", gesture=gesture, **dict(recipe))
+
+    def look(self, **changes: Any) -> None:
+        """Change view settings of the active file, such as `energy`."""
+        view = self.view
+        if self.entry and (names := {name for name, value in changes.items() if getattr(view, name) != value}):
+            self._views[self.entry.id] = view.replace(**changes)
+            self.view_changed.emit(names)
+
+
+def _content(workspace: Workspace) -> list[tuple[object, Recipe]]:
+    return [(entry.paths, entry.recipe) for entry in workspace.entries]

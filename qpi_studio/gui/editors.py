@@ -1,0 +1,144 @@
+"""One input widget for each type of setting. Each has `value`, `show_value` and the signal `edited`."""
+
+import re
+from collections.abc import Sequence
+from decimal import Decimal, InvalidOperation
+from types import UnionType
+from typing import Annotated, Any, Union, get_args, get_origin
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtGui import QKeyEvent, QWheelEvent
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit
+
+from qpi_studio.pipeline.declared import choices
+
+
+class Tick(QCheckBox):
+    edited = Signal()
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.clicked.connect(self.edited)
+
+    def value(self) -> Any:
+        return self.isChecked()
+
+    def show_value(self, value: Any) -> None:
+        self.setChecked(value)
+
+
+class Choice(QComboBox):
+    edited = Signal()
+
+    def __init__(self, options: Sequence[Any] = (), *, empty: str = "") -> None:
+        super().__init__()
+        self._options: list[Any] = []
+        self._empty = empty
+        self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
+        self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
+        self.setMinimumContentsLength(6)
+        self.offer(options)
+        self.activated.connect(self.edited)
+
+    def offer(self, options: Sequence[Any]) -> None:
+        if list(options) != self._options:
+            self._options = list(options)
+            self.clear()
+            words = {None: self._empty, "": self._empty, True: "yes", False: "no"}
+            self.addItems([words[o] if o in (None, "") or isinstance(o, bool) else str(o) for o in options])
+
+    def value(self) -> Any:
+        return self._options[self.currentIndex()]
+
+    def show_value(self, value: Any) -> None:
+        self.offer(self._options if value in self._options else [*self._options, value])
+        self.setCurrentIndex(self._options.index(value))
+
+    def wheelEvent(self, event: QWheelEvent) -> None:
+        event.ignore()  # scrolling a panel must not change its settings
+
+
+class Typed(QLineEdit):
+    """Text, a number, or lists of them. The up and down keys step a number's last digit."""
+
+    edited = Signal()
+
+    def __init__(self, depth: int, is_text: bool, *, optional: bool) -> None:
+        super().__init__()
+        self._depth, self._is_text, self._optional = depth, is_text, optional
+        self.setMinimumWidth(50)
+        self.setPlaceholderText("automatic" if optional else "")
+        self.editingFinished.connect(self._finish)
+
+    def value(self) -> Any:
+        text = self.text().strip()
+        if not text and self._optional:
+            return None
+        if self._is_text:
+            return tuple(part.strip() for part in text.split(";") if part.strip()) if self._depth else text
+        text = text.replace("−", "-")
+        if self._depth == 0:
+            return text.replace(",", ".")
+        groups = re.split(r";|\)\s*,?\s*\(|\]\s*,?\s*\[", text) if self._depth == 2 else [text]
+        numbers = [_numbers(group) for group in groups if group.strip()]
+        return numbers if self._depth == 2 else next(iter(numbers), [])
+
+    def show_value(self, value: Any) -> None:
+        if (text := _written(value, self._is_text)) != self.text():
+            self.setText(text)
+            self.setCursorPosition(0)
+
+    def _finish(self) -> None:
+        if self.isModified():
+            self.setModified(False)
+            self.edited.emit()
+
+    def keyPressEvent(self, event: QKeyEvent) -> None:
+        way = {Qt.Key.Key_Up: 1, Qt.Key.Key_Down: -1}.get(Qt.Key(event.key()))
+        if way is None or self._is_text or self._depth:
+            super().keyPressEvent(event)
+            return
+        try:
+            number = Decimal(self.value() or "")
+            stepped = str(number + way * Decimal(1).scaleb(int(number.as_tuple().exponent)))
+        except (InvalidOperation, ValueError):
+            return
+        self.setText(stepped)
+        self.edited.emit()
+        self.setText(stepped)  # keeps a final zero, so that the next step has the same size
+
+
+Editor = Tick | Choice | Typed
+
+
+def _numbers(text: str) -> list[str]:
+    """The numbers in "1.5, 2", "(1.5 2)" or, with decimal commas, "1,5; 2" and "1,5 2,5"."""
+    parts = re.split(r"\s*;\s*|,?\s+", text.strip(" ()[],"))
+    return [part.replace(",", ".") for part in parts] if len(parts) > 1 else parts[0].split(",")
+
+
+def _written(value: Any, is_text: bool) -> str:
+    if isinstance(value, tuple):
+        separator = "; " if is_text or (value and isinstance(value[0], tuple)) else ", "
+        return separator.join(_written(item, is_text) for item in value)
+    return "" if value is None else f"{value:.7g}" if isinstance(value, float) else str(value)
+
+
+def editor_for(annotation: Any, *, empty: str = "automatic", offered: Sequence[str] | None = None) -> Editor | None:
+    """The editor for a type, or None if it is too involved for a form. `offered` turns text into a choice."""
+    is_union = get_origin(annotation) in (Union, UnionType)
+    optional = is_union and type(None) in get_args(annotation)
+    kind, depth = get_args(annotation)[0] if is_union else annotation, 0
+    if options := choices(annotation) or ((True, False) if kind is bool and optional else ()):
+        return Choice([None, *options] if optional else options, empty=empty)
+    if kind is bool:
+        return Tick()
+    while get_origin(kind) in (tuple, Annotated):
+        kind, depth = get_args(kind)[0], depth + (get_origin(kind) is tuple)
+    if kind is str and offered is not None and not depth:
+        return Choice([None if optional else "", *offered], empty=empty)
+    if kind not in (str, int, float) or depth > 2:
+        return None
+    editor = Typed(depth, kind is str, optional=optional)
+    editor.setPlaceholderText(empty if optional else "")
+    return editor

@@ -1,0 +1,109 @@
+"""A form for any declared settings."""
+
+from collections.abc import Collection, Mapping, Sequence
+from functools import partial
+from html import escape
+from typing import Any
+
+from PySide6.QtCore import Qt, Signal
+from PySide6.QtWidgets import QFormLayout, QToolButton, QWidget
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.gui.editors import Editor, Tick, editor_for
+from qpi_studio.gui.widgets import column, label, row, say
+from qpi_studio.pipeline.cuts import CUT_UNIT
+from qpi_studio.pipeline.declared import Declared, detail
+
+
+class Form(QWidget):
+    """Shows a `Declared`, and emits a new one for each valid edit. It is rebuilt only when the type changes."""
+
+    edited = Signal(object)
+
+    def __init__(self, value: Declared | None = None, *, skip: Collection[str] = ("enabled",)) -> None:
+        super().__init__()
+        self.value: Any = None
+        self.editors: dict[str, Editor] = {}
+        self._skip = skip
+        self._offered: Mapping[str, Sequence[str]] = {}
+        self._rows: dict[str, tuple[QWidget, Any]] = {}
+        self._body = QWidget()
+        self._more = QToolButton()
+        self._more.setText("More settings")
+        self._more.setCheckable(True)
+        self._more.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self._more.setStyleSheet("QToolButton:checked { background: transparent; }")
+        self._more.toggled.connect(self._refresh)
+        self.error = label("", "alarm", wrap=True)
+        self._layout = column(self._body, self._more, self.error, on=self, gap=2)
+        self.show_value(value)
+
+    def show_value(self, value: Declared | None, offered: Mapping[str, Sequence[str]] | None = None) -> None:
+        """`offered` lists, by setting, the texts to choose from: the names of channels or cuts, say."""
+        is_new = type(value) is not type(self.value) or (offered or {}) != self._offered
+        if not is_new and value == self.value and value is not None:
+            return
+        self.value, self._offered = value, offered or {}
+        if is_new:
+            self._build()
+        self._refresh()
+
+    def complain(self, error: object) -> None:
+        say(self.error, error)
+
+    def _build(self) -> None:
+        old, self._body = self._body, QWidget()
+        self._layout.replaceWidget(old, self._body)
+        old.hide()
+        old.deleteLater()
+        self._form = QFormLayout(self._body)
+        self._form.setContentsMargins(0, 0, 0, 0)
+        self._form.setVerticalSpacing(4)
+        self._form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
+        self.editors, self._rows = {}, {}
+        fields = type(self.value).model_fields if self.value is not None else {}
+        for name, field in sorted(fields.items(), key=lambda item: bool(detail(item[1], "advanced"))):
+            tip = field.description or ""
+            empty = detail(field, "empty") or "automatic"
+            editor = editor_for(field.annotation, empty=empty, offered=self._offered.get(name))
+            if editor is None or name in self._skip:
+                continue
+            editor.setAccessibleName(field.title or name)
+            editor.edited.connect(partial(self._commit, name, editor))
+            line, unit = QWidget(), label("", "faint")
+            row(editor, unit, on=line, gap=4)
+            line.setToolTip(f"<p>{escape(tip)}</p>")
+            if isinstance(editor, Tick):
+                editor.setText(field.title or name)
+                self._form.addRow(line)
+            else:
+                title = label(field.title or name)
+                title.setToolTip(line.toolTip())
+                self._form.addRow(title, line)
+            self.editors[name], self._rows[name] = editor, (line, unit)
+
+    def _refresh(self) -> None:
+        self.complain(None)
+        has_more = False
+        for name, editor in self.editors.items():
+            field, (line, unit_label) = type(self.value).model_fields[name], self._rows[name]
+            advanced, applies, unit = detail(field, "advanced"), self.value.applies(name), detail(field, "unit")
+            has_more |= bool(advanced and applies)
+            if (visible := applies and (self._more.isChecked() or not advanced)) != self._form.isRowVisible(line):
+                self._form.setRowVisible(line, visible)
+            say(unit_label, self.value.unit() if unit == CUT_UNIT else unit)
+            editor.show_value(getattr(self.value, name))
+        self._more.setVisible(has_more)
+        self._more.setArrowType(Qt.ArrowType.DownArrow if self._more.isChecked() else Qt.ArrowType.RightArrow)
+
+    def _commit(self, name: str, editor: Editor) -> None:
+        if self.editors.get(name) is not editor:  # it lost the focus while the form was being rebuilt
+            return
+        try:
+            changed = self.value.replace(**{name: editor.value()})
+        except QpiStudioError as error:
+            self.complain(str(error).split(": ", 1)[-1])
+            return
+        self.value = changed
+        self._refresh()
+        self.edited.emit(changed)

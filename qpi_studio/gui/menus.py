@@ -1,0 +1,259 @@
+"""Every action, in the menus and the toolbar."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TYPE_CHECKING, get_args
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QAction, QGuiApplication, QKeySequence
+from PySide6.QtWidgets import QMenu, QMessageBox, QToolButton
+
+from qpi_studio.export.batch import save_cube, save_fit_tables
+from qpi_studio.export.script import python_script
+from qpi_studio.gui import theme
+from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.views.report_view import TABLE_KINDS
+from qpi_studio.gui.widgets import icon
+from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
+from qpi_studio.pipeline.exports import QUnit
+from qpi_studio.pipeline.fits.peaks import PeakFit
+from qpi_studio.pipeline.steps.denoise import Denoise
+from qpi_studio.pipeline.steps.drift import CorrectDrift
+from qpi_studio.version import __version__
+
+if TYPE_CHECKING:
+    from qpi_studio.gui.window import Window
+
+CUT_TOOLS: dict[type[Cut], tuple[str, str]] = {
+    LineCut: ("L", "Drag from its start to its end."),
+    PathCut: ("P", "Click each corner, and double-click the last."),
+    ArcCut: ("A", "Drag from the centre outwards."),
+    RadialCut: ("R", "Drag from the centre outwards."),
+}
+MOUSE = """Wheel: step the energy
+Ctrl + wheel, or drag with the right button: zoom
+Drag: pan, or move a cut, a handle or the energy line
+Shift + drag: move a cut without snapping
+Double-click: show everything
+Click in a map: mark the point for the spectrum
+Click in the cut or the spectrum: go to that energy
+
+The menus show the key for each action."""
+
+
+class Menus:
+    """`actions` holds each action under its text."""
+
+    def __init__(self, window: "Window") -> None:
+        self._window, self._studio = window, window.studio
+        self.actions: dict[str, QAction] = {}
+        self._need_file: list[QAction] = []
+        self._toggles: dict[str, QAction] = {}
+        self._tools: dict[type[Cut], QAction] = {}
+        bar = window.menuBar()
+        self._file(bar.addMenu("&File"))
+        self._edit(bar.addMenu("&Edit"))
+        self.analyse = bar.addMenu("&Analyse")
+        self._analyse(self.analyse)
+        self._view(bar.addMenu("&View"))
+        help_menu = bar.addMenu("&Help")
+        self.add(
+            help_menu, "Mouse and keys", lambda: QMessageBox.information(window, "Mouse and keys", MOUSE), always=True
+        )
+        self.add(
+            help_menu, "About", lambda: QMessageBox.about(window, "About", f"QPI Studio {__version__}"), always=True
+        )
+        self._toolbar()
+        self._studio.document.changed.connect(self._refresh)
+        self._studio.document.view_changed.connect(self._refresh_view)
+        window.board.tool.changed.connect(self._refresh_tools)
+        self._refresh()
+
+    def add(
+        self,
+        menu: QMenu,
+        text: str,
+        run: Callable[[], object],
+        keys: str = "",
+        icon_name: str = "",
+        *,
+        always: bool = False,
+    ) -> QAction:
+        """Add an action. Unless `always`, it needs an open file."""
+        action = self.actions[text] = menu.addAction(text)
+        action.triggered.connect(lambda: self._studio.attempt(run))
+        action.setShortcut(QKeySequence(keys))
+        action.setToolTip(f"{text} ({keys})" if keys else text)
+        if icon_name:
+            action.setIcon(icon(icon_name))
+            action.setIconVisibleInMenu(False)
+        if not always:
+            self._need_file.append(action)
+        return action
+
+    def _file(self, menu: QMenu) -> None:
+        window, files = self._window, self._window.files
+        self.add(menu, "Open…", files.ask_open, "Ctrl+O", "open", always=True)
+        self.add(menu, "Open folder of spectra…", files.ask_open_folder, "Ctrl+Shift+O", always=True)
+        recent = menu.addMenu("Open recent")
+        recent.aboutToShow.connect(partial(self._list_recent, recent))
+        self.add(menu, "Open the demo", files.open_demo, always=True)
+        self.add(menu, "Read the file again", files.reload, "F5")
+        self.add(menu, "Close file", lambda: files.close(self._studio.document.workspace.active), "Ctrl+W")
+        menu.addSeparator()
+        self.add(menu, "New workspace", files.new_workspace, "Ctrl+N")
+        self.add(menu, "Save workspace", files.save, "Ctrl+S", "save")
+        self.add(menu, "Save workspace as…", partial(files.save, ask=True), "Ctrl+Shift+S")
+        menu.addSeparator()
+        self.add(menu, "Apply a saved recipe…", lambda: files.open(self._studio.ask_open("Recipe", "Recipes (*.toml)")))
+        self.add(menu, "Save recipe…", files.save_recipe)
+        menu.addSeparator()
+        self.add(menu, "Export figure…", lambda: window.export_figure(window.board.pointed_pane()), "Ctrl+E", "export")
+        self.add(menu, "Export fit tables…", partial(self._export, save_fit_tables, "fits", TABLE_KINDS), "Ctrl+T")
+        self.add(menu, "Export cube…", partial(self._export, save_cube, "cube", {".h5": "HDF5"}))
+        self.add(menu, "Export everything…", window.exports.write_all, "Ctrl+Shift+E")
+        menu.addSeparator()
+        self.add(menu, "Quit", window.close, "Ctrl+Q", always=True)
+
+    def _edit(self, menu: QMenu) -> None:
+        window, history = self._window, self._studio.document.history
+        undo, redo = history.createUndoAction(window), history.createRedoAction(window)
+        undo.setShortcut(QKeySequence("Ctrl+Z"))
+        redo.setShortcuts([QKeySequence("Ctrl+Shift+Z"), QKeySequence("Ctrl+Y")])
+        for name, action in (("undo", undo), ("redo", redo)):
+            action.setIcon(icon(name))
+            action.setIconVisibleInMenu(False)
+            self.actions[name.capitalize()] = action
+            menu.addAction(action)
+        menu.addSeparator()
+        self.add(menu, "Copy figure", lambda: window.copy_figure(window.board.pointed_pane()), "Ctrl+Shift+C")
+        self.add(menu, "Copy as Python script", self._copy_script)
+        self.add(menu, "Apply recipe to all open files", window.files.share_recipe)
+        menu.addSeparator()
+        self.add(menu, "Cancel the running job", window.status.cancel_job, "Ctrl+.", always=True)
+
+    def _analyse(self, menu: QMenu) -> None:
+        window, tool = self._window, self._window.board.tool
+        self.add(menu, "Correct drift", partial(window.steps.ensure, CorrectDrift), "Ctrl+D", "drift")
+        self.add(menu, "Denoise", partial(window.steps.ensure, Denoise), "Ctrl+Shift+D", "denoise")
+        self.add(menu, "Fit peaks", partial(window.fits.add, PeakFit), "Ctrl+F", "fit")
+        self._need_file += [menu.addMenu(panel.add_menu) for panel in (window.steps, window.fits)]
+        menu.addSeparator()
+        for kind, (key, _) in CUT_TOOLS.items():
+            action = self.add(menu, f"Draw {kind.title.lower()}", partial(self._choose_tool, kind), key, kind.__name__)
+            action.setCheckable(True)
+            self._tools[kind] = action
+        self.add(menu, "Stop drawing", partial(tool.choose, None), "Esc")
+        snap = self.add(menu, "Snap to lattice directions", lambda: setattr(tool, "snaps", not tool.snaps), "", "snap")
+        snap.setCheckable(True)
+        snap.setChecked(tool.snaps)
+
+    def _view(self, menu: QMenu) -> None:
+        window, board, document = self._window, self._window.board, self._studio.document
+        for text, layers, keys in (
+            ("Next energy", 1, "Right"),
+            ("Previous energy", -1, "Left"),
+            ("Ten energies up", 10, "PgUp"),
+            ("Ten energies down", -10, "PgDown"),
+        ):
+            self.add(menu, text, partial(board.energy_bar.step, layers), keys)
+        self.add(menu, "Next file", self._next_file, "Ctrl+Tab")
+        menu.addSeparator()
+        for text, name, key, icon_name in (
+            ("Raw beside processed", "split", "S", "split"),
+            ("Veil inferred pixels", "veil_inferred", "I", "veil"),
+            ("Bragg peaks", "bragg_peaks", "B", "bragg"),
+            ("Brillouin zone", "brillouin_zone", "Z", "zone"),
+        ):
+            self._toggles[name] = self.add(menu, text, partial(self._toggle, name), key, icon_name)
+            self._toggles[name].setCheckable(True)
+        units = menu.addMenu("Unit of q")
+        for unit in get_args(QUnit):
+            self.add(units, unit, partial(self._choose_unit, unit))
+        self.add(menu, "Enlarge the view under the mouse", lambda: board.enlarge(board.pointed_pane()), "F")
+        self.add(menu, "Reset zoom", lambda: document.look(ranges={}), "Home")
+        menu.addSeparator()
+        menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
+        self.add(menu, "Reset layout", window.reset_layout, always=True)
+        self.add(menu, "Light theme", partial(window.set_theme, theme.LIGHT), always=True)
+        self.add(menu, "Dark theme", partial(window.set_theme, theme.DARK), always=True)
+
+    def _toolbar(self) -> None:
+        bar = self._window.addToolBar("Tools")
+        bar.setObjectName("tools")
+        bar.setMovable(False)
+        bar.setIconSize(QSize(20, 20))
+        bar.toggleViewAction().setVisible(False)
+        worded = ("Correct drift", "Denoise", "Fit peaks", "Export figure…")
+        groups = (
+            [self.actions[text] for text in ("Open…", "Save workspace", "Undo", "Redo")],
+            [self.actions[text] for text in worded[:3]],
+            [*self._tools.values(), self.actions["Snap to lattice directions"]],
+            list(self._toggles.values()),
+        )
+        for group in groups:
+            bar.addActions(group)
+            bar.addSeparator()
+        self.unit = Choice(get_args(QUnit))
+        self.unit.setToolTip("Unit of q")
+        self.unit.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+        self.unit.edited.connect(lambda: self._choose_unit(self.unit.value()))
+        self._need_file.append(bar.addWidget(self.unit))
+        bar.addSeparator()
+        bar.addAction(self.actions[worded[3]])
+        for text in worded:
+            if isinstance(button := bar.widgetForAction(self.actions[text]), QToolButton):
+                button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+
+    def _refresh(self) -> None:
+        for action in self._need_file:
+            action.setEnabled(self._studio.document.entry is not None)
+        self._refresh_view({"q_unit"})
+
+    def _refresh_view(self, names: set[str]) -> None:
+        if names & {"q_unit", *self._toggles}:
+            view = self._studio.document.view
+            self.unit.show_value(view.q_unit)
+            for name, action in self._toggles.items():
+                action.setChecked(getattr(view, name))
+
+    def _refresh_tools(self) -> None:
+        for kind, action in self._tools.items():
+            action.setChecked(kind is self._window.board.tool.kind)
+
+    def _choose_tool(self, kind: type[Cut]) -> None:
+        tool = self._window.board.tool
+        tool.choose(None if tool.kind is kind else kind)
+        self._studio.told.emit(f"{kind.title}, in either space. {CUT_TOOLS[kind][1]}" if tool.kind else "")
+
+    def _toggle(self, name: str) -> None:
+        self._studio.document.look(**{name: not getattr(self._studio.document.view, name)})
+        if name in ("bragg_peaks", "brillouin_zone"):
+            self._mention_lattice()
+
+    def _choose_unit(self, unit: str) -> None:
+        self._studio.document.look(q_unit=unit)
+        if unit == "2π/a":
+            self._mention_lattice()
+
+    def _mention_lattice(self) -> None:
+        if (scene := self._studio.results.scene) and scene.q and not scene.q.lattice:
+            self._studio.told.emit("This needs a lattice. Add the step Find lattice or Correct drift.")
+
+    def _next_file(self) -> None:
+        workspace = self._studio.document.workspace
+        self._studio.document.activate((workspace.active + 1) % len(workspace.entries))
+
+    def _list_recent(self, menu: QMenu) -> None:
+        menu.clear()
+        for path in self._window.files.recent:
+            menu.addAction(path.name.replace("&", "&&"), partial(self._window.files.open, [path]))
+
+    def _export(self, save: Callable[..., object], name: str, kinds: dict[str, str]) -> None:
+        if path := self._studio.ask_save("Export", f"{self._studio.stem}_{name}", kinds):
+            self._studio.export("Exporting", lambda analysis: save(analysis, path))
+
+    def _copy_script(self) -> None:
+        if entry := self._studio.document.entry:
+            QGuiApplication.clipboard().setText(python_script(entry.recipe, entry.paths))
+            self._studio.told.emit("The script is on the clipboard.")

@@ -1,0 +1,178 @@
+"""What the panels of steps, cuts, fits and exports share: a list, and a form for the selected item."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from html import escape
+from typing import Any, ClassVar
+
+from PySide6.QtCore import QSize, Qt
+from PySide6.QtGui import QAction, QColor, QKeySequence
+from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu, QPushButton, QScrollArea, QWidget
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.gui import theme
+from qpi_studio.gui.forms import Form
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.views.report_view import ReportView
+from qpi_studio.gui.widgets import column, icon, label, row, say, tool_button
+from qpi_studio.pipeline.declared import Declared
+from qpi_studio.pipeline.recipe import LISTS
+
+
+class Tool(QWidget):
+    """Extra controls under the form, for one kind of item. It edits through `panel.replace_item`."""
+
+    def __init__(self, panel: "ItemPanel") -> None:
+        super().__init__()
+        self.panel, self.studio = panel, panel.studio
+
+    def refresh(self) -> None:
+        """Called while `panel.item` is of the tool's kind, whenever that or its result changes."""
+
+
+class ItemPanel(QWidget):
+    title: ClassVar[str]
+    part: ClassVar[str]  # of the recipe
+    noun: ClassVar[str]
+    hint: ClassVar[str]  # shown while the list is empty
+    tools: ClassVar[Mapping[type, Callable[["ItemPanel"], Tool]]] = {}
+
+    def __init__(self, studio: Studio) -> None:
+        super().__init__()
+        self.studio = studio
+        self._tools: dict[type, Tool] = {}
+        self.list = QListWidget()
+        self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        self.list.currentRowChanged.connect(self._selected)
+        remove = QAction("Remove", self.list, shortcut=QKeySequence(QKeySequence.StandardKey.Delete))
+        remove.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
+        remove.triggered.connect(self.remove)
+        self.list.addAction(remove)
+        self.add_menu = QMenu(f"Add {self.noun}", self)
+        self.add_menu.setToolTipsVisible(True)
+        for kind in sorted(LISTS[self.part].kinds().values(), key=lambda kind: getattr(kind, "rank", 0)):
+            action = self.add_menu.addAction(kind.title, partial(self.add, kind))
+            action.setToolTip(f"<p>{escape(kind.explanation())}</p>")
+        add = QPushButton(icon("add"), f"Add {self.noun}")
+        add.setMenu(self.add_menu)
+        self._buttons = [
+            tool_button("up", "Move up", partial(self.move_item, -1)),
+            tool_button("down", "Move down", partial(self.move_item, 1)),
+            tool_button("remove", f"Remove the {self.noun}", self.remove),
+        ]
+        self.explanation, self.problem = label("", "faint", wrap=True), label("", "alarm", wrap=True)
+        self.form, self.report = Form(), ReportView(studio)
+        self.form.edited.connect(self.replace_item)
+        details, scroll = QWidget(), QScrollArea()
+        self.details = column(self.explanation, self.form, self.problem, self.report, None, on=details, gap=8)
+        self.details.setContentsMargins(0, 0, 4, 0)
+        scroll.setWidget(details)
+        scroll.setWidgetResizable(True)
+        scroll.setFrameShape(QFrame.Shape.NoFrame)
+        scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+        column(row(add, None, *self._buttons, gap=2), self.list, scroll, on=self, margin=8).setStretch(2, 1)
+        studio.document.changed.connect(self.refresh)
+        studio.results.scene_changed.connect(self.refresh)
+
+    def sizeHint(self) -> QSize:
+        return QSize(self.fontMetrics().averageCharWidth() * 50, 500)
+
+    @property
+    def items(self) -> tuple[Any, ...]:
+        return getattr(self.studio.document.recipe, self.part)
+
+    @property
+    def index(self) -> int:
+        return self.list.currentRow()
+
+    @property
+    def item(self) -> Any:
+        """The selected item, or None."""
+        return self.items[self.index] if 0 <= self.index < len(self.items) else None
+
+    def describe(self, index: int) -> tuple[str, bool]:
+        """An item's line in the list, and whether it is in trouble."""
+        raise NotImplementedError
+
+    def new_item(self, kind: type[Declared]) -> Any:
+        return kind()
+
+    def offered(self) -> Mapping[str, Sequence[str]]:
+        """The texts that the form offers, by setting."""
+        return {"cut": [cut.name for cut in self.studio.document.recipe.cuts]}
+
+    def show_result(self) -> None:
+        """Fill `problem` and `report` for the selected item."""
+
+    def add(self, kind: type[Declared]) -> None:
+        self.studio.attempt(lambda: self.insert(self.new_item(kind)))
+
+    def insert(self, item: Any) -> None:
+        self.studio.document.edit(f"Add {item.title}", **{self.part: (*self.items, item)})
+        self.studio.reveal_requested.emit(self.part, len(self.items) - 1)
+
+    def replace_item(self, item: Any, *, gesture: object = None) -> None:
+        if self.item is None:
+            return
+        try:
+            self.studio.document.edit_item(self.part, self.index, item, gesture=gesture)
+        except QpiStudioError as error:
+            self.form.show_value(self.item, self.offered())
+            self.form.complain(error)
+
+    def remove(self) -> None:
+        if self.item is not None:
+            others = self.items[: self.index] + self.items[self.index + 1 :]
+            self.studio.document.edit(f"Remove {self.item.title}", **{self.part: others})
+
+    def move_item(self, way: int) -> None:
+        items, old, new = list(self.items), self.index, self.index + way
+        if self.item is not None and 0 <= new < len(items):
+            items.insert(new, items.pop(old))
+            self.studio.attempt(lambda: self.studio.document.edit(f"Move {items[new].title}", **{self.part: items}))
+            self.list.setCurrentRow(new)
+
+    def refresh(self) -> None:
+        count = len(self.items)
+        self.list.blockSignals(True)
+        while self.list.count() > count:
+            self.list.takeItem(self.list.count() - 1)
+        while self.list.count() < count:
+            self.list.addItem(QListWidgetItem())
+        for index in range(count):
+            line, (text, in_trouble) = self.list.item(index), self.describe(index)
+            line.setText(text)
+            line.setData(Qt.ItemDataRole.ForegroundRole, QColor(theme.current().alarm) if in_trouble else None)
+            self.decorate(line, self.items[index])
+        if self.item is None:
+            self.list.setCurrentRow(count - 1)
+        self.list.blockSignals(False)
+        self.list.setVisible(count > 0)
+        self.list.setFixedHeight(min(count, 8) * max(self.list.sizeHintForRow(0), 0) + 4)
+        self._show_details()
+
+    def decorate(self, line: QListWidgetItem, item: Any) -> None:
+        """Add to an item's line in the list."""
+
+    def _selected(self) -> None:
+        self._show_details()
+
+    def _show_details(self) -> None:
+        item = self.item
+        self.explanation.setText(self.hint if item is None else item.explanation().split("\n\n")[0].replace("\n", " "))
+        self.form.show_value(item, self.offered())
+        for button in self._buttons:
+            button.setEnabled(item is not None)
+        if item is None:
+            say(self.problem, None)
+            self.report.show_report(None)
+        else:
+            self.show_result()
+        for kind, make in self.tools.items():
+            if isinstance(item, kind) and kind not in self._tools:
+                self._tools[kind] = make(self)
+                self.details.insertWidget(self.details.indexOf(self.report), self._tools[kind])
+        for kind, tool in self._tools.items():
+            tool.setVisible(isinstance(item, kind))
+            if isinstance(item, kind):
+                tool.refresh()

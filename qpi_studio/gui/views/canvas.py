@@ -1,0 +1,176 @@
+"""Axes on a canvas, the mouse on it, and curves over it."""
+
+from collections.abc import Callable, Sequence
+from html import escape
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtGui import QColor, QFont
+
+from qpi_studio.data.results import Series
+from qpi_studio.export.colours import ON_IMAGE
+from qpi_studio.export.pictures import colours_of
+from qpi_studio.gui import theme
+
+Drag = Callable[[np.ndarray, bool], None]  # called with the point, and whether the button was let go
+Grabber = Callable[[np.ndarray], Drag | None]  # asked whether it takes a drag that starts at a point
+REACH_PX = 9
+
+
+class Box(pg.ViewBox):
+    """Drags go to the first grabber that wants them, and otherwise pan. Double-click shows everything."""
+
+    clicked = Signal(object, bool)  # the point, and whether it was a double click
+    wheeled = Signal(int)
+    reset = Signal()
+
+    def __init__(self) -> None:
+        super().__init__(enableMenu=False, defaultPadding=0)
+        self.grabbers: list[Grabber] = []
+        self.clickers: list[Callable[[np.ndarray, bool], bool]] = []  # each says whether it took the click
+        self.wheel_steps_energy = False
+        self._drag: Drag | None = None
+        self._wheel = 0
+        self.disableAutoRange()
+
+    def point_at(self, scene_position: QPointF) -> np.ndarray:
+        return np.array(self.mapSceneToView(scene_position).toTuple())
+
+    def distance_px(self, points: np.ndarray, other: np.ndarray) -> np.ndarray:
+        """On the screen, from each of the points to another."""
+        return np.linalg.norm((np.asarray(points) - other) / self.viewPixelSize(), axis=-1)
+
+    def grab_at(self, point: np.ndarray) -> Drag | None:
+        return next((drag for grabber in self.grabbers if (drag := grabber(point))), None)
+
+    def mouseDragEvent(self, event: Any, axis: int | None = None) -> None:
+        if event.isStart():
+            is_ours = axis is None and event.button() == Qt.MouseButton.LeftButton
+            self._drag = self.grab_at(self.point_at(event.buttonDownScenePos())) if is_ours else None
+        if self._drag is None:
+            super().mouseDragEvent(event, axis)
+        else:
+            event.accept()
+            self._drag(self.point_at(event.scenePos()), event.isFinish())
+
+    def mouseClickEvent(self, event: Any) -> None:
+        if event.button() == Qt.MouseButton.LeftButton:
+            event.accept()
+            point = self.point_at(event.scenePos())
+            if not any(clicker(point, event.double()) for clicker in self.clickers):
+                self.reset.emit() if event.double() else self.clicked.emit(point, False)
+
+    def wheelEvent(self, event: Any, axis: int | None = None) -> None:
+        if not self.wheel_steps_energy or axis is not None or event.modifiers() & Qt.KeyboardModifier.ControlModifier:
+            super().wheelEvent(event, axis)
+            return
+        event.accept()
+        self._wheel += event.delta()  # a touchpad sends fractions of a notch
+        if steps := int(self._wheel / 120):
+            self._wheel -= 120 * steps
+            self.wheeled.emit(steps)
+
+
+class Canvas(pg.PlotWidget):
+    """Themed axes. Items are placed in the data's own units, and the axes scale what they print."""
+
+    hovered = Signal(object)  # the point, or None when the mouse leaves
+
+    def __init__(self) -> None:
+        self.box = Box()
+        super().__init__(viewBox=self.box, enableMenu=False, background=None)
+        self._labels: dict[str, tuple[str, float]] = {}
+        self.setMinimumSize(120, 100)
+        self.plotItem.hideButtons()
+        self.plotItem.layout.setContentsMargins(0, 6, 8, 0)
+        self._small = QFont(self.font())
+        self._small.setPointSizeF(0.88 * self.font().pointSizeF())
+        for side in ("left", "bottom"):
+            axis = self.plotItem.getAxis(side)
+            axis.enableAutoSIPrefix(False)
+            axis.setStyle(tickFont=self._small, tickLength=3, maxTickLevel=1, maxTextLevel=0, tickAlpha=255)
+            axis.label.setFont(self._small)
+        self.scene().sigMouseMoved.connect(self._hover)
+        self.restyle()
+
+    def label_axis(self, side: str, text: str, factor: float = 1.0) -> None:
+        if self._labels.get(side) != (text, factor):
+            self._labels[side] = text, factor
+            axis, markup = self.plotItem.getAxis(side), escape(text)
+            axis.setScale(factor)
+            axis.setLabel(f"q<sub>{text[1]}</sub>{markup[2:]}" if text[:3] in ("qx ", "qy ") else markup)
+            axis.setTextPen(theme.current().faint)
+
+    def restyle(self) -> None:
+        colours = theme.current()
+        self.setBackground(colours.surface)
+        for side in ("left", "bottom"):
+            self.plotItem.getAxis(side).setPen(colours.border)
+            self.plotItem.getAxis(side).setTextPen(colours.faint)
+
+    def changeEvent(self, event: QEvent) -> None:
+        super().changeEvent(event)
+        if event.type() == QEvent.Type.StyleChange and "_small" in vars(self):
+            self.restyle()
+
+    def leaveEvent(self, event: QEvent) -> None:
+        super().leaveEvent(event)
+        self.hovered.emit(None)
+
+    def _hover(self, position: QPointF) -> None:
+        inside = self.box.sceneBoundingRect().contains(position)
+        self.hovered.emit(self.box.point_at(position) if inside else None)
+
+
+class Curves:
+    """Series drawn on a canvas. Items are reused, since making them is slow."""
+
+    def __init__(self, canvas: Canvas, *, z: float = 10) -> None:
+        self._box, self._z = canvas.box, z
+        self._items: list[tuple[Any, Any, Any]] = []
+        self._styles: dict[int, tuple[str, str]] = {}
+        self._shown = 0
+
+    def show(self, series: Sequence[Series], colours: Sequence[str] = ()) -> None:
+        """`colours` has one for each series. By default they suit a picture."""
+        while len(self._items) < len(series):
+            self._items.append((pg.PlotCurveItem(antialias=True), pg.ScatterPlotItem(), pg.PlotCurveItem()))
+            for item in self._items[-1]:
+                item.setZValue(self._z)
+                item.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
+                self._box.addItem(item, ignoreBounds=True)
+        for index, (one, colour) in enumerate(zip(series, colours or colours_of(series, ON_IMAGE), strict=True)):
+            self._draw(index, one, colour)
+        for items in self._items[len(series) : self._shown]:
+            for item in items:
+                item.hide()
+        self._shown = len(series)
+
+    def _draw(self, index: int, series: Series, colour: str) -> None:
+        line, marks, bars = self._items[index]
+        is_line = series.style in ("line", "dashes")
+        if self._styles.get(index) != (series.style, colour):
+            self._styles[index] = series.style, colour
+            line.setPen(
+                pg.mkPen(colour, style=Qt.PenStyle.DashLine if series.style == "dashes" else Qt.PenStyle.SolidLine)
+            )
+            bars.setPen(pg.mkPen(colour))
+            marks.setSymbol("x" if series.style == "crosses" else "o", update=False)
+            marks.setSize({"rings": 13, "crosses": 7}.get(series.style, 5), update=False)
+            marks.setPen(pg.mkPen(colour if series.style == "rings" else QColor(0, 0, 0, 90)), update=False)
+            marks.setBrush(pg.mkBrush(None if series.style == "rings" else colour), update=False)
+        x, y = np.asarray(series.x, float), np.asarray(series.y, float)
+        if is_line:
+            line.setData(x, y, connect="finite")
+        else:
+            finite = np.isfinite(x + y)
+            marks.setData(x[finite], y[finite])
+        ends = [np.c_[x - e, y, x + e, y] for e in [series.x_error] if e is not None]
+        ends += [np.c_[x, y - e, x, y + e] for e in [series.y_error] if e is not None]
+        if ends:
+            segments = np.concatenate(ends)
+            bars.setData(*segments[np.isfinite(segments).all(axis=1)].reshape(-1, 2).T, connect="pairs")
+        for item, visible in ((line, is_line), (marks, not is_line), (bars, bool(ends))):
+            item.setVisible(visible)

@@ -1,0 +1,230 @@
+"""A picture with its axes, colour bar and scale bar."""
+
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtCore import QPointF, QRectF, Qt
+from PySide6.QtGui import QColor, QFont, QImage, QPainter, QPaintEvent
+from PySide6.QtWidgets import QWidget
+
+from qpi_studio.export.colours import ColourScale, colour_table
+from qpi_studio.export.pictures import Picture
+from qpi_studio.export.units import labelled, number, prefixed, quantity, round_length
+from qpi_studio.gui import theme
+from qpi_studio.gui.views.canvas import Canvas, Curves
+from qpi_studio.gui.widgets import column
+from qpi_studio.pipeline.exports import Contrast
+
+_UNMEASURED = np.array([[128, 128, 128, 70]], np.uint8)
+
+
+class _Image(pg.ImageItem):
+    """Draws only left of `until_x`, if that is set."""
+
+    def __init__(self) -> None:
+        super().__init__(axisOrder="row-major")
+        self.until_x: float | None = None
+
+    def show_picture(self, picture: Picture, scale: ColourScale) -> None:
+        values = picture.even_rows()
+        with np.errstate(invalid="ignore"):
+            index = np.fmax(scale.fraction(values) * 254 + 1.5, 0).astype(np.uint8)  # NaN becomes 0
+        table = np.concatenate([_UNMEASURED, colour_table(scale.colormap)])
+        self.setImage(index, autoLevels=False, levels=None, lut=table)
+        self.cover(picture)
+
+    def cover(self, picture: Picture) -> None:
+        (left, right), (bottom, top) = picture.x.edges, picture.y.edges
+        self.setRect(QRectF(left, bottom, right - left, top - bottom))
+
+    def paint(self, painter: QPainter, *arguments: Any) -> None:
+        if self.until_x is not None:
+            painter.setClipRect(
+                QRectF(0, 0, max(self.mapFromParent(QPointF(self.until_x, 0)).x(), 0), self.height()),
+                Qt.ClipOperation.IntersectClip,
+            )
+        # Enlarged pixels stay sharp squares. Shrunk ones are blended, or a Bragg peak could vanish between them.
+        painter.setRenderHint(QPainter.RenderHint.SmoothPixmapTransform, self._is_shrunk(painter))
+        super().paint(painter, *arguments)
+
+    @staticmethod
+    def _is_shrunk(painter: QPainter) -> bool:
+        transform = painter.deviceTransform()
+        return max(abs(transform.m11()), abs(transform.m22())) < 1.5
+
+
+class _ScaleBar(pg.GraphicsWidget):
+    def __init__(self, box: Any) -> None:
+        super().__init__(box)
+        self._box, self.factor, self.unit = box, 1.0, ""
+        self.setZValue(100)
+        self.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
+        box.sigResized.connect(self._place)
+        box.sigRangeChanged.connect(self._place)
+
+    def _place(self) -> None:
+        self.setGeometry(self._box.boundingRect())
+        self.update()
+
+    def paint(self, painter: QPainter, *_: Any) -> None:
+        shown = np.ptp(self._box.viewRange()[0]) * self.factor
+        if not self.unit or not 0 < shown < np.inf:
+            return
+        length = round_length(shown / 4)
+        width = length / shown * self.width()
+        text = f"{length:g} {'× ' if self.unit == '2π/a' else ''}{self.unit}"
+        plate = QRectF(
+            0, 0, max(width, painter.fontMetrics().horizontalAdvance(text)) + 10, painter.fontMetrics().height() + 9
+        )
+        plate.moveBottomRight(QPointF(self.width() - 5, self.height() - 5))
+        painter.fillRect(plate, QColor(0, 0, 0, 120))
+        painter.fillRect(QRectF(plate.center().x() - width / 2, plate.bottom() - 6, width, 2.5), QColor("white"))
+        painter.setPen(QColor("white"))
+        painter.drawText(plate.adjusted(0, 1, 0, 0), Qt.AlignmentFlag.AlignHCenter, text)
+
+
+class ColourBar(QWidget):
+    def __init__(self) -> None:
+        super().__init__()
+        self._scale: ColourScale | None = None
+        self._name = self._unit = ""
+        font = QFont(self.font())
+        font.setPointSizeF(0.88 * font.pointSizeF())
+        self.setFont(font)
+        self.setFixedHeight(self.fontMetrics().height() + 12)
+
+    def show_scale(self, scale: ColourScale | None, name: str = "", unit: str = "") -> None:
+        self._scale, self._name, self._unit = scale, name, unit
+        self.update()
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        if (scale := self._scale) is None:
+            return
+        size = max(abs(scale.low), abs(scale.high))
+        factor, unit = prefixed(size, self._unit)
+        digits = 3 + max(0, int(np.log10(size / (scale.high - scale.low))))
+        low, high = (number(value * factor, digits) for value in (scale.low, scale.high))
+        spacing = {"linear": "", "log": ", log", "power": f", power {scale.gamma:g}"}[scale.kind]
+        colours = colour_table(scale.colormap).tobytes()
+        with QPainter(self) as painter:
+            painter.drawImage(
+                QRectF(8, 1, self.width() - 16, 7), QImage(colours, 255, 1, QImage.Format.Format_RGBA8888)
+            )
+            painter.setPen(QColor(theme.current().faint))
+            text, metrics = QRectF(8, 9, self.width() - 16, self.height() - 9), painter.fontMetrics()
+            room = int(text.width()) - 2 * max(map(metrics.horizontalAdvance, (low, high))) - 12
+            title = metrics.elidedText(labelled(self._name, unit) + spacing, Qt.TextElideMode.ElideLeft, room)
+            for words, side in zip((low, title, high), ("AlignLeft", "AlignHCenter", "AlignRight"), strict=True):
+                painter.drawText(text, Qt.AlignmentFlag[side], words)
+
+
+class ImageView(QWidget):
+    """Shows a `Picture`. `canvas.box` takes the mouse, and `overlays` takes curves in the data's own units."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.canvas, self.colour_bar = Canvas(), ColourBar()
+        self.picture: Picture | None = None
+        self.scale: ColourScale | None = None
+        self.is_zoomed = False
+        self._image, self._veil, self._left = _Image(), _Image(), _Image()
+        self.divider = pg.InfiniteLine(
+            movable=True, pen="w", label="raw", labelOpts={"position": 0.95, "color": "w", "anchors": [(1, 0.5)] * 2}
+        )
+        box = self.canvas.box
+        for item in (self._image, self._veil, self._left, self.divider):
+            box.addItem(item, ignoreBounds=True)
+        self.divider.setZValue(5)
+        self.divider.hide()
+        self.overlays = Curves(self.canvas)
+        self._scale_bar = _ScaleBar(box)
+        self.divider.sigPositionChanged.connect(self._divide)
+        box.reset.connect(self.zoom)
+        box.sigRangeChangedManually.connect(self._note_zoom)
+        box.sigResized.connect(self._refit)
+        column(self.canvas, self.colour_bar, on=self, gap=0)
+
+    def show_picture(
+        self, picture: Picture | None, contrast: Contrast | None = None, left: Picture | None = None
+    ) -> None:
+        """`left` replaces the picture on the left of a divider that can be dragged."""
+        previous, self.picture = self.picture, picture
+        self._image.setVisible(picture is not None)
+        self._left.setVisible(left is not None)
+        if picture is None:
+            self.colour_bar.show_scale(None)
+            self.divider.hide()
+            return
+        self.scale = picture.scale(contrast)
+        self._image.show_picture(picture, self.scale)
+        self.colour_bar.show_scale(self.scale, picture.name, picture.unit)
+        if left is not None:
+            self._left.show_picture(left, left.scale_beside(picture, contrast))
+            if not self.divider.isVisible():
+                self.divider.setValue(np.mean(self.canvas.box.viewRange()[0]) if previous else np.mean(picture.x.edges))
+                self._divide()
+        self.divider.setVisible(left is not None)
+        if previous is None or _layout(previous) != _layout(picture):
+            is_map = picture.view != "cut" and min(picture.values.shape) > 1
+            self.canvas.label_axis("bottom", picture.x.label, picture.x.factor)
+            self.canvas.label_axis("left", picture.y.label, picture.y.factor)
+            self.canvas.box.setAspectLocked(is_map)
+            self._scale_bar.factor, self._scale_bar.unit = picture.x.factor, picture.x.unit if is_map else ""
+            self._scale_bar.update()
+            self._refit()
+
+    def veil(self, wanted: bool) -> None:
+        """Dim the picture's inferred pixels, or stop."""
+        picture = self.picture if wanted and self.picture and self.picture.inferred is not None else None
+        self._veil.setVisible(picture is not None)
+        if picture:
+            self._veil.setImage(picture.veil(), autoLevels=False)
+            self._veil.cover(picture)
+
+    def zoom(self, ranges: Any = None) -> None:
+        """Show ((left, right), (bottom, top)), or the whole picture."""
+        self.is_zoomed = ranges is not None
+        if ranges or self.picture:
+            x, y = ranges or (self.picture and (self.picture.x.edges, self.picture.y.edges))
+            self.canvas.box.setRange(xRange=x, yRange=y, padding=0)
+
+    def describe(self, point: np.ndarray) -> str:
+        """What lies at a point, for the status bar."""
+        picture = self.picture
+        if picture is None or not all(
+            a.edges[0] <= p <= a.edges[1] for a, p in zip((picture.x, picture.y), point, strict=True)
+        ):
+            return ""
+        x, y = picture.x, picture.y
+        parts = [
+            f"{axis.name} = {place * axis.factor:.4g} {axis.unit}" for axis, place in zip((x, y), point, strict=True)
+        ]
+        if picture.view == "q" and (q := np.hypot(*point)):
+            wavelength = f"{2 * np.pi / q:.4g} {'px' if x.unit == 'rad/px' else 'nm'}"
+            parts.append(
+                f"|q| = {q * x.factor:.4g} {x.unit} at {np.degrees(np.arctan2(*point[::-1])):.1f}°, λ = {wavelength}"
+            )
+        pixel = y.nearest(point[1]), x.nearest(point[0])
+        value = (
+            quantity(float(picture.values[pixel]), picture.unit, 5)
+            if np.isfinite(picture.values[pixel])
+            else "unmeasured"
+        )
+        inferred = " (inferred)" if picture.inferred is not None and picture.inferred[pixel] else ""
+        return "     ".join([*parts, f"{picture.name} = {value}{inferred}"])
+
+    def _note_zoom(self) -> None:
+        self.is_zoomed = True
+
+    def _refit(self) -> None:
+        if not self.is_zoomed:
+            self.zoom()
+
+    def _divide(self) -> None:
+        self._left.until_x = self.divider.value()
+        self._left.update()
+
+
+def _layout(picture: Picture) -> tuple[object, ...]:
+    return tuple((axis.edges, axis.label, axis.factor) for axis in (picture.x, picture.y))

@@ -1,0 +1,129 @@
+"""The three maps: topograph, real space and q space."""
+
+import numpy as np
+from PySide6.QtCore import Signal
+
+from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.results import Series
+from qpi_studio.export.pictures import lattice_overlay, map_picture
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.views.canvas import REACH_PX, Curves, Drag
+from qpi_studio.gui.views.cut_editor import CutEditor, CutTool
+from qpi_studio.gui.views.pane import ImagePane
+from qpi_studio.pipeline.exports import Figure, View
+
+_REPAINTING = {"energy", "q_unit", "contrasts", "split", "veil_inferred"}
+
+
+class MapPane(ImagePane):
+    """One layer of the recipe's result in one space, with the cuts that lie in it."""
+
+    def __init__(self, studio: Studio, tool: CutTool, view: View, title: str) -> None:
+        super().__init__(studio, view, title)
+        self.space: Space = "q" if view == "q" else "real"
+        self.cuts = CutEditor(studio, tool, self.image.canvas, self.space)
+        self._marks = Curves(self.image.canvas, z=15)
+        studio.results.scene_changed.connect(self.refresh)
+        studio.results.preview_changed.connect(self._paint)
+        studio.results.fits_changed.connect(self._draw_reports)
+        studio.document.changed.connect(self._draw_cuts)
+        studio.document.view_changed.connect(self._follow)
+
+    @property
+    def cube(self) -> Cube | None:
+        scene = self.studio.results.scene
+        return scene.cube(self.space) if scene else None
+
+    @property
+    def zoom_key(self) -> str:
+        return self.space
+
+    def refresh(self) -> None:
+        self._paint()
+        self.restore_zoom()
+        self._draw_cuts()
+        self._draw_marks()
+
+    def figure(self) -> Figure:
+        view = self.studio.document.view
+        overlays = {name: getattr(view, name) for name in ("split", "veil_inferred", "bragg_peaks", "brillouin_zone")}
+        return super().figure().replace(energy_v=self.studio.results.energy, **overlays)
+
+    def marks(self) -> tuple[Series, ...]:
+        view = self.studio.document.view
+        return lattice_overlay(self.cube and self.cube.lattice, peaks=view.bragg_peaks, zone=view.brillouin_zone)
+
+    def _follow(self, names: set[str]) -> None:
+        if names & _REPAINTING and (self.view != "topography" or "contrasts" in names):
+            self._paint()
+        if "ranges" in names:
+            self.restore_zoom()
+        if "cut" in names:
+            self._draw_cuts()
+        if names & {"position_nm", "bragg_peaks", "brillouin_zone"}:
+            self._draw_marks()
+
+    def _paint(self) -> None:
+        results, view, cube = self.studio.results, self.studio.document.view, self.cube
+        if cube is None or results.scene is None:
+            self.image.show_picture(None)
+            self.turn_to("Add a Fourier transform to the recipe." if results.scene and self.space == "q" else "")
+            return
+        preview = results.preview.cube if results.preview and self.view != "topography" else None
+        shown = preview if preview and preview.space == self.space else cube
+        picture = map_picture(shown, results.energy, q_unit=view.q_unit, view=self.view)
+        left = None
+        if view.split and self.view != "topography":
+            energy = float(shown.energy[shown.nearest_layer(results.energy)])
+            left = map_picture(results.scene.analyse().unprocessed(self.space, energy), energy)
+        self.show_picture(picture, left)
+        self.image.veil(view.veil_inferred and self.view == "map")
+        if shown is preview:
+            self.caption.setText(f"{picture.caption}, preview")
+        self._draw_reports()
+
+    def _draw_reports(self) -> None:
+        results = self.studio.results
+        self.image.overlays.show(
+            [one for report in results.reports for one in report.on_map(self.space, results.energy)]
+        )
+
+    def _draw_cuts(self) -> None:
+        self.cuts.show_on(self.cube)
+
+    def _draw_marks(self) -> None:
+        marks = self.marks()
+        self._marks.show(marks, ["#ffffff"] * len(marks))
+
+
+class RealPane(MapPane):
+    """A map in real space. A click sets the point whose spectrum is shown."""
+
+    hovered = Signal(object)
+
+    def __init__(self, studio: Studio, tool: CutTool, view: View, title: str) -> None:
+        super().__init__(studio, tool, view, title)
+        self.image.canvas.box.clicked.connect(self._move_marker)
+        self.image.canvas.box.grabbers.append(self._grab_marker)
+        self.image.canvas.hovered.connect(self.hovered)
+
+    @property
+    def cube(self) -> Cube | None:
+        scene = self.studio.results.scene
+        return scene and (scene.topography if self.view == "topography" else scene.real)
+
+    def marks(self) -> tuple[Series, ...]:
+        position = self.studio.document.view.position_nm
+        return (Series("Spectrum", np.array(position[:1]), np.array(position[1:]), "rings"),) if position else ()
+
+    def _grab_marker(self, point: np.ndarray) -> Drag | None:
+        position = self.studio.document.view.position_nm
+        is_near = position and self.image.canvas.box.distance_px(np.array(position), point) < REACH_PX
+        return self._move_marker if is_near else None
+
+    def _move_marker(self, point: np.ndarray, finished: bool) -> None:
+        if (picture := self.image.picture) and (scene := self.studio.results.scene) and scene.energy.size > 1:
+            x, y = (
+                axis.centres[axis.nearest(place)] for axis, place in zip((picture.x, picture.y), point, strict=True)
+            )
+            self.studio.document.look(position_nm=(float(x), float(y)))

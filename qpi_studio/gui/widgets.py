@@ -1,0 +1,127 @@
+"""Small widgets that views and panels share."""
+
+import tomllib
+from collections.abc import Callable
+from functools import cache
+from html import escape
+
+from PySide6.QtCore import QRect, QRectF, QSize, Qt
+from PySide6.QtGui import QIcon, QIconEngine, QPainter, QPixmap
+from PySide6.QtSvg import QSvgRenderer
+from PySide6.QtWidgets import QBoxLayout, QLabel, QPushButton, QSizePolicy, QToolButton, QWidget
+
+from qpi_studio.data.resources import RESOURCES
+from qpi_studio.gui import theme
+
+
+@cache
+def _outlines() -> dict[str, str]:
+    return tomllib.loads((RESOURCES / "icons.toml").read_text(encoding="utf-8"))
+
+
+class _Outline(QIconEngine):
+    """Draws at any size, in the colour of the moment."""
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.name = name
+
+    def paint(self, painter: QPainter, rect: QRect, mode: QIcon.Mode, state: QIcon.State) -> None:
+        colour = theme.current().border if mode == QIcon.Mode.Disabled else theme.current().text
+        pen = f'fill="none" stroke="{colour}" stroke-width="1.4" stroke-linecap="round" stroke-linejoin="round"'
+        svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 20 20"><path {pen} d="{_outlines()[self.name]}"/></svg>'
+        QSvgRenderer(svg.encode()).render(painter, QRectF(rect))
+
+    def pixmap(self, size: QSize, mode: QIcon.Mode, state: QIcon.State) -> QPixmap:
+        pixmap = QPixmap(size)
+        pixmap.fill(Qt.GlobalColor.transparent)
+        with QPainter(pixmap) as painter:
+            self.paint(painter, pixmap.rect(), mode, state)
+        return pixmap
+
+    def clone(self) -> QIconEngine:
+        return _Outline(self.name)
+
+
+@cache
+def icon(name: str) -> QIcon:
+    """One of resources/icons.toml."""
+    return QIcon(_Outline(name))
+
+
+def label(text: str = "", tone: str = "", *, wrap: bool = False) -> QLabel:
+    """Plain text, never markup, in the tone "", "faint", "alarm" or "heading"."""
+    widget = QLabel(text)
+    widget.setTextFormat(Qt.TextFormat.PlainText)
+    widget.setProperty("tone", tone)
+    if wrap:
+        widget.setWordWrap(True)
+        widget.setMinimumWidth(1)
+        widget.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+    return widget
+
+
+def changing_label(tone: str = "") -> QLabel:
+    """A label that takes the room left over, so that new text moves nothing around it."""
+    widget = label("", tone)
+    widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return widget
+
+
+def say(widget: QLabel, text: object) -> None:
+    """Set a label's text, and hide it if there is none."""
+    widget.setText(str(text or ""))
+    widget.setVisible(bool(text))
+
+
+def tool_button(icon_name: str, tip: str, action: Callable[[], object] | None = None) -> QToolButton:
+    button = QToolButton()
+    button.setIcon(icon(icon_name))
+    button.setToolTip(tip)
+    button.setAccessibleName(tip)
+    if action:
+        button.clicked.connect(lambda: action())
+    return button
+
+
+def push_button(text: str, tip: str, action: Callable[[], object]) -> QPushButton:
+    button = QPushButton(text)
+    button.setToolTip(tip)
+    button.setAutoDefault(False)
+    button.clicked.connect(lambda: action())
+    return button
+
+
+def column(*items: QWidget | QBoxLayout | None, on: QWidget | None = None, margin: int = 0, gap: int = 6) -> QBoxLayout:
+    """A layout of widgets from top to bottom, in which None is a stretch."""
+    return _box(QBoxLayout.Direction.TopToBottom, items, on, margin, gap)
+
+
+def row(*items: QWidget | QBoxLayout | None, on: QWidget | None = None, margin: int = 0, gap: int = 6) -> QBoxLayout:
+    """A layout of widgets from left to right, in which None is a stretch."""
+    return _box(QBoxLayout.Direction.LeftToRight, items, on, margin, gap)
+
+
+def _box(
+    direction: QBoxLayout.Direction,
+    items: tuple[QWidget | QBoxLayout | None, ...],
+    on: QWidget | None,
+    margin: int,
+    gap: int,
+) -> QBoxLayout:
+    layout = QBoxLayout(direction, on)
+    layout.setContentsMargins(margin, margin, margin, margin)
+    layout.setSpacing(gap)
+    for item in items:
+        if item is None:
+            layout.addStretch(1)
+        elif isinstance(item, QWidget):
+            layout.addWidget(item)
+        else:
+            layout.addLayout(item)
+    return layout
+
+
+def plain_tip(text: str) -> str:
+    """A tooltip that wraps, and shows its text as it is even if that looks like markup."""
+    return f'<p style="white-space: pre-wrap">{escape(text)}</p>'

@@ -1,0 +1,149 @@
+"""The main window: it puts the views, panels and menus together."""
+
+from functools import partial
+from pathlib import Path
+
+from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
+from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QMessageBox, QStackedWidget, QTabWidget, QWidget
+
+from qpi_studio.data.resources import RESOURCES
+from qpi_studio.gui import theme
+from qpi_studio.gui.bars import Banner, FileBar, StatusBar
+from qpi_studio.gui.export_dialog import ExportDialog, copy_figure
+from qpi_studio.gui.files import Files
+from qpi_studio.gui.menus import Menus
+from qpi_studio.gui.panels.cuts import CutsPanel
+from qpi_studio.gui.panels.exports import ExportsPanel
+from qpi_studio.gui.panels.file_info import FilePanel
+from qpi_studio.gui.panels.fits import FitsPanel
+from qpi_studio.gui.panels.steps import StepsPanel
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.views.board import Board
+from qpi_studio.gui.views.pane import Pane
+from qpi_studio.gui.welcome import Welcome
+from qpi_studio.gui.widgets import column
+
+
+class Window(QMainWindow):
+    def __init__(self, settings: QSettings) -> None:
+        super().__init__()
+        is_dark = QGuiApplication.styleHints().colorScheme() != Qt.ColorScheme.Light
+        theme.apply_theme(theme.DARK if settings.value("dark", is_dark, bool) else theme.LIGHT)
+        self.setWindowIcon(QIcon(str(RESOURCES / "qpi-studio.svg")))
+        self.setAcceptDrops(True)
+        self.studio = studio = Studio(self, settings)
+        self.files, self.board, self.status = Files(studio), Board(studio), StatusBar(studio)
+        self.file_bar, self.banner = FileBar(studio, self.files), Banner(studio, self.files)
+        self.welcome, self._desk, self._pages = Welcome(self.files), QWidget(), QStackedWidget()
+        column(self.file_bar, self.banner, self.board, on=self._desk, margin=4, gap=4).setStretch(2, 1)
+        self._pages.addWidget(self.welcome)
+        self._pages.addWidget(self._desk)
+        self.setCentralWidget(self._pages)
+        self.setStatusBar(self.status)
+
+        self.steps, self.cuts, self.fits = StepsPanel(studio), CutsPanel(studio), FitsPanel(studio)
+        self.exports, self.file_panel = ExportsPanel(studio), FilePanel(studio)
+        self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
+        self.docks: dict[str, QDockWidget] = {}
+        for panel in (self.steps, self.cuts, self.fits, self.exports):
+            self._dock(panel, panel.title)
+        self._dock(self.file_panel, self.file_panel.title)
+        self.docks[self.steps.title].raise_()
+        self.menus = Menus(self)
+
+        for pane in self.board.panes:
+            pane.export_requested.connect(partial(studio.attempt, partial(self.export_figure, pane)))
+            pane.copy_requested.connect(partial(studio.attempt, partial(self.copy_figure, pane)))
+        studio.complained.connect(self.complain)
+        studio.reveal_requested.connect(self._reveal)
+        studio.document.changed.connect(self._refresh)
+        self._may_close = False
+        self.resize(self.screen().availableSize().boundedTo(QSize(1600, 940)))
+        self._first_layout = self._layout()
+        self._restore_layout({name: settings.value(f"layout/{name}") for name in self._first_layout})
+        if isinstance(geometry := settings.value("geometry"), QByteArray):
+            self.restoreGeometry(geometry)
+        self._refresh()
+
+    def export_figure(self, pane: Pane) -> None:
+        ExportDialog(self.studio, pane.figure()).open()
+
+    def copy_figure(self, pane: Pane) -> None:
+        copy_figure(self.studio, pane.figure())
+
+    def set_theme(self, chosen: theme.Theme) -> None:
+        self.studio.settings.setValue("dark", chosen is theme.DARK)
+        theme.apply_theme(chosen)
+
+    def reset_layout(self) -> None:
+        self._restore_layout(dict(self._first_layout))
+
+    def complain(self, error: object, details: str = "") -> None:
+        """Show an error. Further ones join a box that is still open, so a folder of bad files needs one click."""
+        box = next((box for box in self.findChildren(QMessageBox, "complaint") if box.isVisible()), None)
+        if box is None:
+            box = QMessageBox(QMessageBox.Icon.Warning, "QPI Studio", "", parent=self)
+            box.setObjectName("complaint")
+            box.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            box.setTextFormat(Qt.TextFormat.PlainText)
+        lines = list(dict.fromkeys([*filter(None, box.text().split("\n\n")), str(error)]))
+        box.setText("\n\n".join(lines[-6:]))
+        box.setDetailedText(details)
+        box.open()
+
+    def dragEnterEvent(self, event: QDragEnterEvent) -> None:
+        if any(url.isLocalFile() for url in event.mimeData().urls()):
+            event.acceptProposedAction()
+
+    def dropEvent(self, event: QDropEvent) -> None:
+        self.files.open([Path(url.toLocalFile()) for url in event.mimeData().urls() if url.isLocalFile()])
+
+    def closeEvent(self, event: QCloseEvent) -> None:
+        if not self._may_close:
+            self.files.when_safe(self._allow_closing)
+        event.setAccepted(self._may_close)
+        if self._may_close:
+            self.studio.settings.setValue("geometry", self.saveGeometry())
+            for name, state in self._layout().items():
+                self.studio.settings.setValue(f"layout/{name}", state)
+            self.studio.jobs.close()
+
+    def _allow_closing(self) -> None:
+        self._may_close = True
+        self.close()  # does nothing within `closeEvent`, and finishes the closing after a save
+
+    def _dock(self, panel: QWidget, title: str) -> None:
+        dock = QDockWidget(title, self)
+        dock.setObjectName(title)
+        dock.setWidget(panel)
+        dock.setTitleBarWidget(QWidget())  # its tab names it, and can be dragged
+        self.setDockOptions(self.dockOptions() | QMainWindow.DockOption.GroupedDragging)
+        self.addDockWidget(Qt.DockWidgetArea.LeftDockWidgetArea, dock)
+        if self.docks:
+            self.tabifyDockWidget(next(reversed(self.docks.values())), dock)
+        self.docks[title] = dock
+
+    def _layout(self) -> dict[str, QByteArray]:
+        splitters = {f"splitter {index}": splitter.saveState() for index, splitter in enumerate(self.board.splitters)}
+        return {"docks": self.saveState(), **splitters}
+
+    def _restore_layout(self, states: dict[str, object]) -> None:
+        for owner, state in zip((self, *self.board.splitters), states.values(), strict=True):
+            if isinstance(state, QByteArray):
+                owner.restoreState(state)
+
+    def _reveal(self, part: str, index: int) -> None:
+        panel = {"steps": self.steps, "cuts": self.cuts, "fits": self.fits, "exports": self.exports}[part]
+        self.docks[panel.title].show()
+        self.docks[panel.title].raise_()
+        panel.list.setCurrentRow(index)
+
+    def _refresh(self) -> None:
+        document = self.studio.document
+        self._pages.setCurrentWidget(self._desk if document.entry else self.welcome)
+        for dock in self.docks.values():
+            dock.widget().setEnabled(document.entry is not None)
+        name = document.path.name if document.path else document.entry.name if document.entry else ""
+        self.setWindowTitle(f"{name}[*] – QPI Studio" if name else "QPI Studio[*]")
+        self.setWindowModified(document.is_modified)
