@@ -72,7 +72,11 @@ class Simulation(Declared):
         25.0, "Scattering phase", "Small is weak, ±90° is unitary, and positive attracts.", unit="°", ge=-90, le=90
     )
     potential: float | None = setting(
-        None, "Potential", "In place of the phase: eV for a tight-binding band, otherwise eV nm².", advanced=True
+        None,
+        "Potential",
+        "In place of the phase: eV for a tight-binding band, otherwise eV nm².",
+        advanced=True,
+        empty="from the phase",
     )
     defect_width_nm: float = setting(0.0, "Defect width", "σ of a smooth scatterer; 0 for a point.", unit="nm", ge=0)
     exact: bool = setting(
@@ -81,7 +85,9 @@ class Simulation(Declared):
     magnetic: bool = setting(False, "Magnetic", "Give the two spins opposite potentials.", advanced=True)
 
     pixels: int = setting(256, "Pixels", "The number of pixels along x.", ge=8, le=2048)
-    rows: int | None = setting(None, "Rows", "The number along y, if it differs.", advanced=True, ge=8, le=2048)
+    rows: int | None = setting(
+        None, "Rows", "The number along y, if it differs.", advanced=True, empty="as along x", ge=8, le=2048
+    )
     pixel_nm: float = setting(0.12, "Pixel size", "The distance between pixels.", unit="nm", ge=1e-3, le=100)
     angle_deg: float = setting(0.0, "Lattice angle", "Of the first lattice vector, anticlockwise from x.", unit="°")
     first_v: float = setting(-0.04, "Lowest bias", "The bias of the first layer.", unit="V")
@@ -90,7 +96,7 @@ class Simulation(Declared):
     atoms: float = setting(0.0, "Atomic contrast", "As a fraction of the density of states.", ge=0, le=0.6)
     drift_nm: float = setting(0.0, "Drift", "The rms displacement from drift and creep.", unit="nm", ge=0, le=100)
     setpoint_v: float | None = setting(
-        None, "Set-point bias", "Adds the set-point effect. Without it the height is constant.", unit="V"
+        None, "Set-point bias", "Adds the set-point effect. Without it the height is constant.", unit="V", empty="none"
     )
     noise: float = setting(0.0, "Noise", "White noise in dI/dV, as a multiple of the ripples' rms.", ge=0, le=1000)
     height_noise_nm: float = setting(0.0, "Height noise", "In the topograph.", unit="nm", advanced=True, ge=0, le=10)
