@@ -1,12 +1,13 @@
 """Bands and Fermi surfaces, fitted to a whole q-space cube or to tracked peaks."""
 
+from itertools import count
 from typing import TYPE_CHECKING, Any, Literal, Self
 
 import numpy as np
 from pydantic import model_validator
 
 from qpi_studio.data.cube import Cube
-from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.errors import Cancelled, QpiStudioError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.declared import setting
@@ -18,6 +19,7 @@ from qpi_studio.pipeline.fits.band_report import BandReport, band_estimates
 from qpi_studio.pipeline.fits.family import peak_reports
 from qpi_studio.pipeline.fits.peak_report import PeakReport
 from qpi_studio.pipeline.fits.settings import check_constraints, limits_of, within
+from qpi_studio.pipeline.undenoised import before_denoising, is_denoised
 from qpi_studio.science.bands import BANDS, Band, Dirac, Parabola, TightBinding
 from qpi_studio.science.fitting.dispersion import fit_crossings
 from qpi_studio.science.fitting.lattice_pattern import fit_lattice_pattern
@@ -27,6 +29,7 @@ from qpi_studio.science.fitting.rings import fit_rings
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
+DENOISED_LINE_ERROR_PX = 0.3  # about how far denoising moved the lines of simulated rings and cuprates
 BRANCHES = {"q/2": 0j, "(π,π) - q/2": 1 + 1j, "(π,0) - q/2": 1 + 0j, "(0,π) - q/2": 1j}  # the k of q = 0, in π/a
 
 
@@ -94,25 +97,54 @@ class PatternSettings(BandSettings):
         advanced=True,
     )
 
-    def lattice_pattern(self, cube: Cube, energy_range: Pair | None, cuts: int, progress: Progress) -> BandReport:
-        band = self.template()
-        assert isinstance(band, TightBinding)
-        data = crystal.folded_lattice(cube, band, energy_range, progress)
-        try:
-            fitted, points = fit_lattice_pattern(
-                data, band, self.limits(), crystal.quantity_of(cube), gap_ev=self.gap_ev, cuts=cuts, progress=progress
-            )
-        except QpiStudioError as error:
-            if cube.lattice or type(error) is not QpiStudioError:
-                raise
-            raise QpiStudioError(
-                f"{error} Its axes were taken along x and y: try a step that finds the lattice."
-            ) from None
-        return self.report(cube, fitted, points, layers_note(data.energy))
+    use_denoised: bool = setting(
+        False,
+        "Fit the denoised values",
+        "Off reads the transform before a Denoise step, since denoising moves lines. On widens the errors for that.",
+        advanced=True,
+    )
+
+    def pattern(self, given: Cube, energy_range: Pair | None, progress: Progress, *, cuts: int = 9) -> BandReport:
+        """Fit the band's own pattern to the cube."""
+        cube, band = given if self.use_denoised else before_denoising(given), self.template()
+        crystal.check_cube(cube)
+        options: dict[str, Any] = {
+            "line_error_px": DENOISED_LINE_ERROR_PX * is_denoised(cube),
+            "progress": _steady(progress, self.name),
+        }
+        if isinstance(band, Parabola | Dirac):
+            data = crystal.folded_rings(cube, energy_range, progress)
+            if np.unique(data.energy).size < len(self.free_names()):
+                raise QpiStudioError(
+                    f"One layer cannot determine both {' and '.join(band.parameters)}. Fix one of them."
+                )
+            fitted, points = fit_rings(data, band, self.limits(), crystal.quantity_of(cube), **options)
+        else:
+            assert isinstance(band, TightBinding)
+            data = crystal.folded_lattice(cube, band, energy_range, progress)
+            options |= {"gap_ev": self.gap_ev, "cuts": cuts}
+            try:
+                fitted, points = fit_lattice_pattern(data, band, self.limits(), crystal.quantity_of(cube), **options)
+            except QpiStudioError as error:
+                if cube.lattice or isinstance(error, Cancelled):
+                    raise
+                raise QpiStudioError(f"{error} Its axes were taken along x and y: try finding the lattice.") from None
+        span = f"Fitted to the pattern from {1e3 * data.energy[0]:.4g} to {1e3 * data.energy[-1]:.4g} meV"
+        if is_denoised(cube):
+            span += f", on denoised values: the errors allow for lines moved by {DENOISED_LINE_ERROR_PX} pixels"
+        elif is_denoised(given):
+            span += ", as measured before denoising"
+        return self.report(cube, fitted, points, f"{span}.")
 
 
-def layers_note(energy: np.ndarray) -> str:
-    return f"Fitted to the pattern from {1e3 * energy[0]:.4g} to {1e3 * energy[-1]:.4g} meV."
+def _steady(progress: Progress, title: str) -> Progress:
+    """A fit cannot tell how many iterations are left, so its progress slows as it nears the end."""
+    calls = count(1)
+
+    def report(fraction: float, message: str = "", preview: Any = None) -> None:
+        progress(1 - 0.997 ** next(calls), title)
+
+    return report
 
 
 class BandFit(PatternSettings):
@@ -153,14 +185,7 @@ class BandFit(PatternSettings):
 
     def to(self, cube: Cube, progress: Progress = silent) -> BandReport:
         """Fit the pattern of a q-space cube, outside a recipe."""
-        band = self.template()
-        if not isinstance(band, Parabola | Dirac):
-            return self.lattice_pattern(cube, self.energy_range, 9, progress)
-        data = crystal.folded_rings(cube, self.energy_range, progress)
-        if np.unique(data.energy).size < len(self.free_names()):
-            raise QpiStudioError(f"One layer cannot determine both {' and '.join(band.parameters)}. Fix one of them.")
-        fitted, points = fit_rings(data, band, self.limits(), crystal.quantity_of(cube), progress=progress)
-        return self.report(cube, fitted, points, layers_note(data.energy), *self._comparison())
+        return self.pattern(cube, self.energy_range, progress)
 
     def through(self, reports: list[PeakReport], cube: Cube) -> BandReport:
         """Fit the band through the accepted points of peak fits."""
@@ -181,13 +206,13 @@ class BandFit(PatternSettings):
             )
         fitted, misfit, points, name = min(options, key=lambda option: option[1])
         note = f"Fitted through {energy.size} peaks with k = {name}; χ² per degree of freedom is {misfit:.2g}."
-        return self.report(cube, fitted, points, note, *self._comparison())
+        return self.report(cube, fitted, points, note)
 
-    def _comparison(self) -> list[str]:
-        if self.band is None or isinstance(preset := BANDS[self.band], TightBinding):
-            return []
-        values = ", ".join(f"{name} = {value:g} {preset.units[name]}" for name, value in preset.parameters.items())
-        return [f"The preset {self.band} has {values}."]
+    def report(self, cube: Cube, fitted: FittedBand, points: Crossings, *notes: str) -> BandReport:
+        if self.band and not isinstance(preset := BANDS[self.band], TightBinding):
+            values = ", ".join(f"{name} = {value:g} {preset.units[name]}" for name, value in preset.parameters.items())
+            notes += (f"The preset {self.band} has {values}.",)
+        return super().report(cube, fitted, points, *notes)
 
 
 def fit_band(q: Cube, model: Model | None = None, *, progress: Progress = silent, **settings: Any) -> BandReport:

@@ -9,7 +9,7 @@ from qpi_studio.data.results import Section, Series
 from qpi_studio.pipeline.fits.crystal import Crystal
 from qpi_studio.science.bands import Band, Dirac, Parabola, TightBinding
 from qpi_studio.science.fitting.contours import level_lines
-from qpi_studio.science.fitting.rings import ring_radius
+from qpi_studio.science.fitting.ring_model import ring_radius
 
 LABEL = "q = 2k"
 

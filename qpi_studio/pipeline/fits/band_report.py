@@ -12,7 +12,7 @@ from qpi_studio.pipeline.fits.estimate import Estimate, EstimateReport
 from qpi_studio.science.bands import Band, Dirac, Parabola, TightBinding
 from qpi_studio.science.fitting.contours import band_contour, doping, empty_share
 from qpi_studio.science.fitting.result import Crossings, FittedBand
-from qpi_studio.science.fitting.rings import ring_radius
+from qpi_studio.science.fitting.ring_model import ring_radius
 
 HBAR_EV_S = 6.582119569e-16
 

@@ -19,7 +19,7 @@ from qpi_studio.science.bands import TightBinding
 from qpi_studio.science.fitting.contours import CURVATURES, OPTIMAL_DOPING, doping_from_tc, pocket_centre
 from qpi_studio.science.fitting.dispersion import fit_crossings
 from qpi_studio.science.fitting.fan import fan_peaks
-from qpi_studio.science.fitting.lattice_search import find_filling
+from qpi_studio.science.fitting.lattice_search import THRESHOLD, find_filling
 from qpi_studio.science.fitting.shapes import SHAPES
 
 if TYPE_CHECKING:
@@ -44,7 +44,7 @@ class FermiSurfaceFit(PatternSettings):
 
     The method "pattern" fits the T-matrix pattern of the band, then the Fermi wave vector on each cut of a fan alone.
     The other methods fit plain peaks on the fan and a contour through them. They assume less, but the maximum of
-    a QPI line is not at 2k, so they are biased by about 0.01 in the doping.
+    a QPI line is not at 2k, so they are biased by 0.01 to 0.03 in the doping.
     """
 
     title = "Fermi surface"
@@ -82,7 +82,7 @@ class FermiSurfaceFit(PatternSettings):
     def applies(self, name: str) -> bool:
         if name in ("tc_max_k", "ando_curvature"):
             return self.tc_k is not None
-        return name != "gap_ev" or self.method == "pattern"
+        return name not in ("gap_ev", "use_denoised") or self.method == "pattern"
 
     def run(self, analysis: "Analysis", progress: Progress) -> FermiReport:
         return self.to(analysis.q, progress)
@@ -91,7 +91,7 @@ class FermiSurfaceFit(PatternSettings):
         """Fit a q-space cube, outside a recipe."""
         energies = self.energy_range or crystal.near_fermi_level(cube)
         if self.method == "pattern":
-            report = self.lattice_pattern(cube, energies, self.cuts, progress)
+            report = self.pattern(cube, energies, progress, cuts=self.cuts)
         else:
             report = self._through_peaks(cube, energies, progress)
         expected = {} if self.tc_k is None else self.dome_dopings(self.tc_k, report["doping"].value)
@@ -110,7 +110,9 @@ class FermiSurfaceFit(PatternSettings):
     def _through_peaks(self, cube: Cube, energies: tuple[float, float], progress: Progress) -> BandReport:
         band, limits = self.template(), self.limits()
         data = crystal.folded_lattice(cube, band, energies, progress)
-        found = find_filling(data, band, limits, crystal.quantity_of(cube), gap_ev=0.0, progress=progress)
+        found = find_filling(
+            data, band, limits, crystal.quantity_of(cube), gap_ev=0.0, least=THRESHOLD, progress=progress
+        )[0]
         band = band.with_parameters(e0=found["e0"])
         points = fan_peaks(data, band, cuts=self.cuts, shape=SHAPES[self.method], progress=progress)
         pixel = np.pi / band.lattice_nm * data.pixel

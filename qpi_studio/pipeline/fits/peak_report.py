@@ -60,11 +60,11 @@ class PeakReport(Report):
         return np.stack([np.interp(position, self.section.position, axis) for axis in self.section.points.T], axis=-1)
 
     def summary(self) -> str:
-        lines, section = [], self.section
+        lines, section, unit = [], self.section, self.section.position_unit
         for peak in self.found:
             energy, position, error = self.track(peak)
             first, last = (
-                f"{Estimate(position[end], error[end], section.position_unit)} at {energy[end]:.4g} {section.energy_unit}"
+                f"{Estimate(position[end], error[end], unit)} at {energy[end]:.4g} {section.energy_unit}"
                 for end in (0, -1)
             )
             where = first if energy.size == 1 else f"{energy.size} layers, from {first} to {last}"

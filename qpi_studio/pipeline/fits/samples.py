@@ -26,6 +26,7 @@ class CompareSamples(Fit):
     """Applies the recipe to its named inputs too, and compares each with the measurement, which is the reference.
 
     The rigid band shift is the energy that best overlaps a sample's peaks with the reference's, averaged over cuts.
+    The difference between the fitted bands is given beside it.
     Give the cuts in lattice coordinates, so that they fit every frame.
     """
 
@@ -72,7 +73,8 @@ class CompareSamples(Fit):
     def run(self, analysis: "Analysis", progress: Progress) -> SamplesReport:
         if not self.fit_names():
             raise QpiStudioError(f"{self.name} has nothing to compare. Name a fit of peaks, or of a band.")
-        samples, first = [], self._peaks(analysis)
+        samples: list[Sample] = []
+        first = self._peaks(analysis)
         for name, other in self.analyses(analysis).items():
             try:
                 band, branches = self._band(other), _branches(first, self._peaks(other), moved=other is not analysis)
@@ -81,6 +83,8 @@ class CompareSamples(Fit):
             shifts, errors = np.reshape([(branch.shift, branch.error) for branch in branches], (-1, 2)).T
             shift = Estimate(*((0.0, 0.0) if other is analysis else weighted_mean(shifts, errors)), "eV")
             estimates = ({"shift": shift} if self.peaks else {}) | (band.estimates if band else {})
+            if band and (reference := samples[0].band if samples else band):
+                estimates = {"model_shift": _model_shift(reference, band)} | estimates
             value, estimates = self._value(name, estimates, other)
             samples.append(Sample(name, value, estimates, branches, band))
         return SamplesReport(self.variable, tuple(samples))
@@ -112,6 +116,16 @@ class CompareSamples(Fit):
         if self.variable == "Tc" and isinstance(fit, FermiSurfaceFit) and fitted is not None:
             estimates |= fit.replace(tc_k=value).dome_dopings(value, fitted)
         return value, estimates
+
+
+def _model_shift(reference: BandReport, sample: BandReport) -> Estimate:
+    """How far the fitted band lies above the reference's. Raising e0 lowers the band."""
+    name = next(iter(sample.band.parameters))
+    own, other = sample[name], reference[name]
+    if sample is reference:
+        return Estimate(0.0, 0.0, "eV")
+    errors = np.hypot([own.error, own.calibration_error], [other.error, other.calibration_error]).tolist()
+    return Estimate((own.value - other.value) * (-1 if name == "e0" else 1), errors[0], "eV", errors[1])
 
 
 def _branches(reference: dict[str, PeakReport], sample: dict[str, PeakReport], *, moved: bool) -> tuple[Branch, ...]:

@@ -61,7 +61,7 @@ class SamplesReport(Report):
     def summary(self) -> str:
         lines = []
         for sample in self.samples:
-            shown = [name for name in ("shift", "doping", "onset", "dirac_point") if name in sample.estimates]
+            shown = [name for name in ("shift", "model_shift", "doping") if name in sample.estimates]
             texts = [
                 f"{name} = {sample.estimates[name]}" for name in shown if np.isfinite(sample.estimates[name].value)
             ]
@@ -144,4 +144,11 @@ class SamplesReport(Report):
                 plots[title] = Plot(
                     x_label, Column(title, unit, y).heading, (Series(title, x, y, "points", y_error=error),)
                 )
+        if "model_shift" in self.samples[0].estimates and "Band shift" in plots:
+            y, error = 1e3 * np.array([(estimate.value, estimate.error) for estimate in self._column("model_shift")]).T
+            series = (
+                replace(plots["Band shift"].series[0], label="From peaks"),
+                Series("From the band", x, y, "crosses", y_error=error),
+            )
+            plots["Band shift"] = replace(plots["Band shift"], series=series)
         return plots

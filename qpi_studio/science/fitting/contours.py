@@ -55,7 +55,7 @@ def pocket_centre(band: TightBinding) -> complex:
 
 
 def fermi_radius(band: TightBinding, centre: complex, directions: np.ndarray) -> np.ndarray:
-    """How far from `centre` the band first crosses zero along unit vectors x + iy; NaN where it does not in the zone."""
+    """How far from `centre` the band first crosses zero along unit vectors x + iy; NaN if not within the zone."""
     reach = np.pi / band.lattice_nm / np.maximum(np.abs(directions.real), np.abs(directions.imag))
     radius = reach[:, None] * np.linspace(0, 1, 400)
     k = centre + radius * directions[:, None]

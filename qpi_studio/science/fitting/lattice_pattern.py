@@ -1,5 +1,7 @@
 """Fit a tight-binding band to the whole QPI pattern of a square lattice. Here q is in units of 2π/a."""
 
+from collections.abc import Mapping
+
 import numpy as np
 import scipy
 
@@ -9,8 +11,16 @@ from qpi_studio.science.bands import TightBinding
 from qpi_studio.science.fitting.contours import fan_directions, fermi_radius, level_lines, pocket_centre
 from qpi_studio.science.fitting.folding import Folded, into_wedge
 from qpi_studio.science.fitting.lattice_model import EXTENT, LatticeModel, reduced_to_zone
-from qpi_studio.science.fitting.lattice_search import energy_of_pixel, few_layers, find_filling, lattice_samples
-from qpi_studio.science.fitting.likelihood import Parameter, best_fit
+from qpi_studio.science.fitting.lattice_search import (
+    NOTHING,
+    THRESHOLD,
+    energy_of_pixel,
+    few_layers,
+    find_filling,
+    lattice_samples,
+    significance,
+)
+from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
 from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.result import Crossings, FittedBand
 from qpi_studio.science.fitting.ripples import Quantity
@@ -19,6 +29,7 @@ from qpi_studio.science.fitting.uncertainty import Uncertainty
 FINEST_PIXEL = 1 / 128  # larger maps are binned
 LARGEST_Q = 1.12
 CORE = 0.07  # about every Bragg peak: forward scattering, which says little about the band
+GAP_HANDICAP = 1.02  # a gap must lower the misfit by this factor to be believed
 WINDOW_PX = 6  # to each side of the lines at q = 2k; what lies between them depends more on the defects
 STRENGTHS = np.arctan([0, 0.1, 0.25, 0.6, 1e3, -1, -0.4, -0.15]).tolist()  # starting values, about even in phase
 
@@ -55,6 +66,7 @@ def fit_lattice_pattern(
     *,
     gap_ev: float | None = None,
     cuts: int = 9,
+    line_error_px: float = 0.0,
     progress: Progress = silent,
 ) -> tuple[FittedBand, Crossings]:
     """Find the band's filling, and fit all layers at once with the broadening and the scattering phase free.
@@ -64,48 +76,60 @@ def fit_lattice_pattern(
     limits : the lowest and highest value of the band's parameters. Those without limits are free.
     gap_ev : a d-wave gap to start from, zero for none, or None to look for one.
     cuts : sectors of the fan between antinode and node, in each of which the Fermi surface is also fitted alone.
+    line_error_px : how far processing may have moved the lines, which adds to the error of e0
     """
-    found, pixel_ev = (
-        find_filling(data, band, limits, quantity, gap_ev=gap_ev, progress=progress),
-        energy_of_pixel(band, data),
-    )
-    parameters = {
-        name: Parameter(found[name], 0.02 * pixel_ev / (1 if name == "e0" else 4), limits.get(name, (-np.inf, np.inf)))
-        for name in band.parameters
-    }
-    parameters["log width"] = Parameter(np.log(0.3 * pixel_ev), 0.02, (np.log(0.1 * pixel_ev), np.log(10 * pixel_ev)))
-    if found["gap"]:
-        parameters["gap"] = Parameter(found["gap"], 0.02 * pixel_ev, (1e-4, np.inf))
-    parameters["strength"] = Parameter(0.0, 0.005, prior=1.0)
-    few = few_layers(data, 3, 0.003)
+    few, pixel_ev = few_layers(data, 3, 0.003), energy_of_pixel(band, data)
     samples, model = lattice_samples(few), LatticeModel(band, few, quantity)
-    first = parameters | model.mixture.parameters()
-    usual = {name: item.start for name, item in first.items()}
-    levels = np.unique(np.clip(found["e0"] + pixel_ev * np.linspace(-1, 1, 9), *parameters["e0"].bounds)).tolist()
-    scores = np.array(
-        [
-            [samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum() for strength in STRENGTHS]
-            for e0 in levels
-        ]
-    )
-    starts = [
-        {"e0": levels[scores[:, index].argmax()], "strength": STRENGTHS[index]}
-        for index in np.argsort(-scores.max(axis=0))[:3]
+    guesses = find_filling(data, band, limits, quantity, gap_ev=gap_ev, progress=progress)
+    rough = [
+        _rough_fit(samples, model, _parameters(band, guess, limits, pixel_ev), pixel_ev, progress) for guess in guesses
     ]
-    values = best_fit(samples, model, first, starts, progress=progress).values
+    best = min(rough, key=lambda fit: fit.misfit() * (GAP_HANDICAP if "gap" in fit.parameters else 1))
+    values = best.values
 
     band = band.with_parameters(**{name: values[name] for name in band.parameters})
     distance, source = nearest_line(data, band)
     near = distance < max(WINDOW_PX, 3 * np.exp(values["log width"]) / pixel_ev)
     if not (kept := np.flatnonzero(near.any(axis=0))).size:
         raise QpiStudioError("No line of this band lies within the map.")
-    data, near, source = data.cells(kept), near[:, kept], source[:, kept]
-    model = LatticeModel(band, data, quantity)
-    parameters |= model.mixture.parameters() | dict.fromkeys(EXTENT, Parameter(0.0, 0.01, prior=0.5))
-    start = {name: value for name, value in values.items() if name != "phase slope"}
-    fit = best_fit(lattice_samples(data, near), model, parameters, [start], progress=progress)
-    errors = Uncertainty(fit, band, data, np.arange(data.count.size), reaches_px=(1.5, 4.0, 8.0))
-    return errors.fitted, _fan(errors, source, cuts, pixel_ev, progress)
+    lines = data.cells(kept)
+    model = LatticeModel(band, lines, quantity)
+    parameters = best.parameters | model.mixture.parameters() | dict.fromkeys(EXTENT, Parameter(0.0, 0.01, prior=0.5))
+    start = {name: value for name, value in values.items() if "slope" not in name}
+    fit = best_fit(lattice_samples(lines, near[:, kept]), model, parameters, [start], progress=progress)
+    if significance(data, LatticeModel(band, data, quantity)(fit.values)) < THRESHOLD:
+        raise QpiStudioError(NOTHING)
+    errors = Uncertainty(fit, band, lines, np.arange(kept.size), reaches_px=(1.5, 4.0, 8.0))
+    moves = np.isin(errors.fitted.free, "e0")[:, None] * line_error_px * pixel_ev / 2  # the slow parts count most
+    return errors.fitted.widened(moves), _fan(errors, source[:, kept], cuts, pixel_ev, progress)
+
+
+def _parameters(
+    band: TightBinding, guess: Mapping[str, float], limits: Limits, pixel_ev: float
+) -> dict[str, Parameter]:
+    parameters = {
+        name: Parameter(guess[name], 0.02 * pixel_ev / (1 if name == "e0" else 4), limits.get(name, (-np.inf, np.inf)))
+        for name in band.parameters
+    }
+    parameters["log width"] = Parameter(np.log(0.3 * pixel_ev), 0.02, (np.log(0.1 * pixel_ev), np.log(10 * pixel_ev)))
+    parameters["strength"] = Parameter(0.0, 0.005, prior=1.0)
+    return parameters | ({"gap": Parameter(guess["gap"], 0.02 * pixel_ev, (1e-4, np.inf))} if guess["gap"] else {})
+
+
+def _rough_fit(
+    samples: Samples, model: LatticeModel, parameters: dict[str, Parameter], pixel_ev: float, progress: Progress
+) -> PatternFit:
+    """Start from the three strengths of the defects that resemble the data most, each at its own best e0."""
+    parameters = parameters | model.mixture.parameters()
+    usual = {name: item.start for name, item in parameters.items()}
+    levels = np.unique(np.clip(usual["e0"] + pixel_ev * np.linspace(-1, 1, 9), *parameters["e0"].bounds)).tolist()
+    options = []
+    for strength in STRENGTHS:
+        progress(0.0)
+        scores = [samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum() for e0 in levels]
+        options.append((max(scores), {"e0": levels[np.argmax(scores)], "strength": strength}))
+    starts = [start for _, start in sorted(options, key=lambda option: -option[0])[:3]]
+    return best_fit(samples, model, parameters, starts, iterations=8, progress=progress)
 
 
 def _fan(errors: Uncertainty, source: np.ndarray, cuts: int, pixel_ev: float, progress: Progress) -> Crossings:

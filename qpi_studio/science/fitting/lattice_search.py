@@ -14,7 +14,8 @@ from qpi_studio.science.fitting.likelihood import Samples
 from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.ripples import PHASES, Quantity
 
-THRESHOLD = 5.5  # standard deviations; the best of all bands stays below it in pure noise
+THRESHOLD = 4.0  # standard deviations; the best of all bands stays below it in pure noise
+NOTHING = "No pattern of this band stands out from the noise."
 
 
 def lattice_samples(data: Folded, used: np.ndarray | bool = True) -> Samples:
@@ -76,18 +77,28 @@ def energy_of_pixel(band: TightBinding, data: Folded) -> float:
 
 
 def find_filling(
-    data: Folded, band: TightBinding, limits: Limits, quantity: Quantity, *, gap_ev: float | None, progress: Progress
-) -> dict[str, float]:
-    """First values of the band's parameters and of "gap". A `gap_ev` of None looks for a gap."""
+    data: Folded,
+    band: TightBinding,
+    limits: Limits,
+    quantity: Quantity,
+    *,
+    gap_ev: float | None,
+    least: float = 1.5,
+    progress: Progress,
+) -> list[dict[str, float]]:
+    """First values of the band's parameters and of "gap". A `gap_ev` of None adds a guess with a gap.
+
+    Guesses whose significance is below `least` are not worth a fit.
+    """
     found, score = _search(data, band, limits, [gap_ev or 0.0], quantity, progress)
+    guesses = [found] * (score > least)
     if gap_ev is None:
         if score > THRESHOLD:
             near = found["e0"] + np.array([-2, 2]) * energy_of_pixel(band, data)
             limits = {"e0": tuple(np.clip(near, *limits.get("e0", (-np.inf, np.inf))))}
         gaps = max(np.abs(data.energy).max(), 0.02) * np.array([0.2, 0.4, 0.6, 0.9, 1.3])
         gapped, gapped_score = _search(data, band, limits, gaps.tolist(), quantity, progress)
-        if gapped_score > score:
-            found, score = gapped, gapped_score
-    if score < THRESHOLD:
-        raise QpiStudioError("No pattern of this band stands out from the noise.")
-    return found
+        guesses += [gapped] * (gapped_score > max(0.8 * score, least))
+    if not guesses:
+        raise QpiStudioError(NOTHING)
+    return guesses

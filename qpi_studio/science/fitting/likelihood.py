@@ -181,9 +181,14 @@ class PatternFit:
                 break
         self._refresh()
 
-    def misfit(self) -> float:
-        """For comparing fits to the same samples."""
-        return float(self.deviance(self.model, self.samples.power).sum(dtype=float))
+    def misfit(self, shared: bool = True) -> float:
+        """For comparing fits to the same samples. `shared` leaves out the speckle that a cell's layers share."""
+        power, weight, cushion = self.samples.power, self.samples.weight, self.samples.cushion
+        doubt = (0.3 if shared else 1e6) * weight.max(axis=0) + 1e-30
+        speckle = (doubt + (weight * (power + cushion) / (self.model + cushion)).sum(axis=0)) / (
+            doubt + weight.sum(axis=0)
+        )
+        return float(self.deviance((self.model + cushion) * speckle - cushion, power).sum(dtype=float))
 
     def sensitivity(self, names: list[str], to: str) -> tuple[np.ndarray, np.ndarray]:
         """How the named parameters depend on the data and on the fixed parameter `to`.
@@ -208,17 +213,27 @@ def best_fit(
     parameters: Mapping[str, Parameter],
     starts: Sequence[Mapping[str, float]],
     *,
+    finalists: int = 1,
+    iterations: int = 20,
     progress: Progress = silent,
 ) -> PatternFit:
     """Fit for a while from each start, and finish the best. A phase and a shift of the line can mimic each other."""
-    # The blur waits, since it could smear any wrong start into a fair fit.
-    sharp = [name for name in parameters if name != "blur"]
+    # The finer points wait, since a blur could smear any wrong start into a fair fit.
+    first = [
+        *{name for start in starts for name in start},
+        "log width",
+        "width slope",
+        "phase",
+        "phase slope",
+        "offset",
+    ]
     fits = []
     for start in starts:
         moved = {name: replace(parameters[name], start=value) for name, value in start.items()}
         fits.append(PatternFit(samples, signal, {**parameters, **moved}))
         fits[-1].improve(2, only=[], progress=progress)
-        fits[-1].improve(4 if len(starts) > 1 else 0, only=sharp, progress=progress)
-    fit = min(fits, key=PatternFit.misfit)
-    fit.improve(25, progress=progress)
-    return fit
+        fits[-1].improve(3 if len(starts) > finalists else 0, only=first, progress=progress)
+        fits = sorted(fits, key=PatternFit.misfit)[:finalists]
+    for fit in fits:
+        fit.improve(iterations, progress=progress)
+    return min(fits, key=PatternFit.misfit)

@@ -8,8 +8,8 @@ import scipy
 from qpi_studio.science.bands import Band, Dirac, Parabola, TightBinding
 from qpi_studio.science.fitting.lattice_model import reduced_to_zone
 from qpi_studio.science.fitting.lattice_response import LatticeResponse, d_wave
+from qpi_studio.science.fitting.ring_model import ring_response
 from qpi_studio.science.fitting.ring_search import radius_squared
-from qpi_studio.science.fitting.rings import ring_response
 
 Pattern = Literal["jdos", "t-matrix"]
 STEPS = 64

@@ -1,7 +1,7 @@
 """A band that was fitted, with its errors."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,10 @@ class FittedBand:
     covariance: np.ndarray  # of the free parameters
     scale_slope: np.ndarray  # their change for a unit relative change of the q scale
     extras: dict[str, tuple[float, float]] = field(default_factory=dict)  # more values in eV, with their errors
+
+    def widened(self, shifts: np.ndarray) -> "FittedBand":
+        """With further independent errors, each a column of shifts of the free parameters."""
+        return replace(self, covariance=self.covariance + shifts @ shifts.T)
 
     def derived(self, quantity: Callable[[Band], float]) -> tuple[float, float, float]:
         """Any function of the band, its standard error, and its change for a unit relative change of the q scale."""

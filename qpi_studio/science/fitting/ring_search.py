@@ -9,7 +9,8 @@ from qpi_studio.science.fitting.folding import Rings
 from qpi_studio.science.fitting.peaks import Limits
 
 Isotropic = Parabola | Dirac
-THRESHOLD = 6.0  # standard deviations; the best of all rings in pure noise stays below it
+WORTH_A_FIT = 3.0  # standard deviations. Noise often reaches this, so the fit has the last word.
+NOTHING = "No dispersing ring stands out from the noise."
 SMALLEST_PX = 4.0
 WIDTHS_PX = (1.0, 2.0, 4.0)
 
@@ -65,13 +66,15 @@ def _candidates(template: Isotropic, limits: Limits, energy: np.ndarray, radii: 
 def _prominence(logs: np.ndarray, count: np.ndarray, width: float) -> np.ndarray:
     """How far each radius stands above its surroundings, in standard deviations of the profile's own scatter."""
 
-    def smooth(sigma: float) -> np.ndarray:
-        # Reflecting through the end points keeps a slope from looking like a ridge.
-        pad = int(4 * sigma) + 1
-        padded = np.pad(logs, ((0, 0), (pad, pad)), mode="reflect", reflect_type="odd")
-        return scipy.ndimage.gaussian_filter1d(padded, sigma)[:, pad:-pad]
+    # Without its broad trend, a profile has no false ridge at its ends.
+    across = np.sqrt(np.linspace(0.01, 1, count.size))
+    trend = np.polynomial.polynomial.polyfit(across, logs.T, min(4, count.size // 12), w=np.sqrt(count))
+    detail = (logs - np.polynomial.polynomial.polyval(across, trend)) * np.sqrt(count)
 
-    ridge = (smooth(width) - smooth(2 * width)) * np.sqrt(count)
+    def smooth(sigma: float) -> np.ndarray:
+        return scipy.ndimage.gaussian_filter1d(detail, sigma, mode="constant")
+
+    ridge = smooth(width) - smooth(2 * width)
     ridge -= np.median(ridge, axis=1, keepdims=True)
     spread = np.median(np.abs(ridge), axis=1, keepdims=True) / 0.6745
     return ridge / (np.maximum(spread, np.median(spread)) + 1e-6)
@@ -81,7 +84,9 @@ def find_ring(profiles: Rings, template: Isotropic, limits: Limits) -> tuple[Iso
     """A first estimate of the band, and the ring's width in pixels."""
     energy, pixel = profiles.energy, profiles.pixel
     measured = profiles.radius / pixel
-    grid = np.arange(measured[0], measured[-1], 0.5)
+    # The corners of the map hold too few pixels to show a ring.
+    last = measured[profiles.count >= measured * np.median(profiles.count / measured) / 2][-1]
+    grid = np.arange(measured[0], last, 0.5)
     logs = np.array([np.interp(grid, measured, layer) for layer in np.log(profiles.power + 1e-9)])
     pixels = scipy.ndimage.uniform_filter1d(np.interp(grid, measured, profiles.count), 9)
 
@@ -105,8 +110,8 @@ def find_ring(profiles: Rings, template: Isotropic, limits: Limits) -> tuple[Iso
         if score.size and score.max() > best[0]:
             best = score.max(), int(score.argmax()), width
     score, chosen, width = best
-    if score < THRESHOLD:
-        raise QpiStudioError("No dispersing ring stands out from the noise.")
+    if score < WORTH_A_FIT:
+        raise QpiStudioError(NOTHING)
     return template.with_parameters(
         **dict(zip(template.parameters, (edge[chosen], steepness[chosen]), strict=True))
     ), width

@@ -44,6 +44,7 @@ class Mixture:
             **({"phase bend": Parameter(0.0, 0.01, prior=0.5)} if count > 6 else {}),
             **({"divisor": Parameter(1.0, 0.01, prior=0.3)} if self.quantity != "g" else {}),
             "offset": Parameter(0.0, 0.01, prior=1.0),  # from the defect's own site, which no band model describes
+            **({"offset slope": Parameter(0.0, 0.01, prior=1.0)} if count > 2 else {}),
             "scale": Parameter(1.0, 1e-4, (1.0, 1.0)),  # of q; only there to give the calibration error
             "blur": Parameter(0.2, 0.01, (0.0, 16.0)),
             "leakage": Parameter(0.1, 0.01, (0.0, 1.0), prior=0.2),
@@ -56,7 +57,7 @@ class Mixture:
         ripples = (
             np.cos(phase, dtype=np.float32)[:, None] * flat.imag + np.sin(phase, dtype=np.float32)[:, None] * flat.real
         )
-        ripples += values["offset"]
+        ripples += (values["offset"] + values.get("offset slope", 0.0) * self.across[:, None]).astype(np.float32)
         if self.quantity != "g":
             ripples = (self.above - values["divisor"] * self.below) @ ripples
         return np.square(ripples).reshape(-1, *response.shape[1:])
