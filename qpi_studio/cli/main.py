@@ -2,7 +2,7 @@
 
 import io
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Annotated
 
@@ -46,7 +46,7 @@ def _launch(files: list[Path], *, with_demo: bool = False) -> None:
     raise typer.Exit(launch(files, demo=with_demo))
 
 
-COMMANDS = {
+COMMANDS: dict[str, Callable[..., None]] = {
     "open": window,
     "demo": demo,
     "info": info,

@@ -51,7 +51,10 @@ class Lattice:
         half = np.array([q1, q2, q2 - q1] if q1 @ q2 >= 0 else [q1, q1 + q2, q2])
         ring = np.concatenate([half, -half])
         edges = np.stack([ring, np.roll(ring, -1, axis=0)], axis=1)
-        return np.linalg.solve(edges, (edges**2).sum(axis=2, keepdims=True) / 2)[..., 0]
+        corners = np.linalg.solve(edges, (edges**2).sum(axis=2, keepdims=True) / 2)[..., 0]
+        return corners[
+            np.hypot(*(corners - np.roll(corners, 1, axis=0)).T) > 1e-6 * np.hypot(*q1)
+        ]  # a rectangle has four
 
     def scaled(self, factor: float) -> "Lattice":
         """The lattice after every real-space length is multiplied by `factor`."""

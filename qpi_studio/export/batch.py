@@ -12,7 +12,7 @@ from qpi_studio.export.tables import file_name, write_tables
 from qpi_studio.export.units import quantity
 from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.pipeline.analysis import Analysis
-from qpi_studio.pipeline.exports import CubeFile, Export, Figure, FitTables
+from qpi_studio.pipeline.exports import CubeFile, Export, Figure, FitTables, View
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.version import __version__
 
@@ -38,7 +38,7 @@ def write_exports(analysis: Analysis, folder: AnyPath, *, stem: str = "") -> lis
 def standard_exports(analysis: Analysis) -> tuple[Export, ...]:
     """The result, a figure of it and of each cut, and the fits' tables."""
     layer = analysis.last.layers(0)
-    view = "spectrum" if layer.values.size == 1 else "q" if layer.space == "q" else "map"
+    view: View = "spectrum" if layer.values.size == 1 else "q" if layer.space == "q" else "map"
     cuts = [Figure(view="cut", cut=cut.name) for cut in analysis.recipe.cuts]
     return (CubeFile(), Figure(view=view), *cuts, *([FitTables()] if analysis.recipe.fits else []))
 
@@ -79,7 +79,7 @@ def provenance(analysis: Analysis) -> dict[str, str]:
 
 def fit_tables(analysis: Analysis) -> dict[str, Table]:
     """Every table of every fit, by name."""
-    tables = {}
+    tables: dict[str, Table] = {}
     for fit in analysis.recipe.fits:
         own = analysis.fit(fit.name).tables()
         tables |= {fit.name if len(own) == 1 else f"{fit.name} {name}": table for name, table in own.items()}

@@ -11,7 +11,7 @@ from matplotlib.colors import FuncNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogFormatter, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
@@ -61,6 +61,9 @@ def draw_plot(axes: Axes, plot: Plot) -> None:
     draw_series(axes, plot.series, ON_PAPER)
     axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
     axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
+    for side in [side for side, is_log in ((axes.xaxis, plot.log_x), (axes.yaxis, plot.log_y)) if is_log]:
+        side.set_major_formatter("{x:g}")  # the default labels are TeX, which is turned off
+        side.set_minor_formatter(LogFormatter())
     axes.set_aspect("equal" if plot.equal_axes else "auto")
     lines, labels = axes.get_legend_handles_labels()
     if len(legend := dict(zip(labels, lines, strict=True))) > 1:

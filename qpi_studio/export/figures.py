@@ -57,7 +57,8 @@ def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
         raise QpiStudioError("The unit 2π/a needs a lattice. Add a step that finds it.")
     if cut:
         section = analysis.section(cut.name)
-        picture = pictures.cut_picture(section, layer, q_unit=figure.q_unit, caption=cut.name)
+        per_energy = bool(figure.contrast and figure.contrast.per_energy)
+        picture = pictures.cut_picture(section, layer, q_unit=figure.q_unit, caption=cut.name, per_energy=per_energy)
         if len(picture.values) == 1:
             return Drawing(
                 pictures.profile_plot(picture, tuple(s for f in fits for s in f.on_profile(cut.name, energy)))
@@ -92,7 +93,7 @@ def render(drawing: Drawing, figure: Figure) -> bytes:
         if isinstance(content, Plot):
             draw_plot(axes, content)
         else:
-            left = drawing.left and (drawing.left, drawing.left.scale_beside(content, figure.contrast))
+            left = (drawing.left, drawing.left.scale_beside(content, figure.contrast)) if drawing.left else None
             draw_picture(
                 axes,
                 content,

@@ -117,13 +117,19 @@ def _value_name(name: str, space: str, signed: bool) -> str:
     return f"{'FFT' if signed else '|FFT|'} {name}".strip()
 
 
-def cut_picture(section: Section, cube: Cube, *, q_unit: str = "rad/nm", caption: str = "") -> Picture:
-    """A section of `cube`: position along x, energy along y."""
+def cut_picture(
+    section: Section, cube: Cube, *, q_unit: str = "rad/nm", caption: str = "", per_energy: bool = False
+) -> Picture:
+    """A section of `cube`: position along x, energy along y. `per_energy` divides each row by its mean size."""
     factor, unit = axis_scale(cube, q_unit) if section.position_unit == cube.axis_unit else (1.0, section.position_unit)
     name = "Angle" if unit == "°" else "Distance" if section.space == "real" else "q along the cut"
     x = Axis(name, section.position, float(section.position[1] - section.position[0]) or 1.0, unit, factor)
     signed = _is_signed(section.values, section.space)
     value_name = _value_name(section.name, section.space, signed)
+    if per_energy and section.energy.size > 1:
+        means = np.ma.masked_invalid(np.abs(section.values)).mean(axis=1, keepdims=True)
+        values = (section.values / means).filled(np.nan)
+        return Picture(values, x, energy_axis(section), f"{value_name} / mean", "", "cut", caption, signed)
     return Picture(section.values, x, energy_axis(section), value_name, section.unit, "cut", caption, signed)
 
 

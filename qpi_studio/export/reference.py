@@ -5,7 +5,7 @@ from qpi_studio.pipeline.declared import Declared, choices, detail
 from qpi_studio.pipeline.exports import Contrast
 from qpi_studio.pipeline.recipe import LISTS
 
-_GROUPS = {**LISTS, "contrast of a figure": Contrast}
+_GROUPS: dict[str, type[Declared]] = {**LISTS, "contrast of a figure": Contrast}
 
 
 def _shipped(base: type[Declared]) -> dict[str, type[Declared]]:
@@ -47,7 +47,7 @@ def reference_page() -> str:
     lines = [
         "# Reference",
         "",
-        "Everything that a recipe can hold. In Python each is `qs.Name(setting=value)`, and in a recipe file a table with",
+        "Everything that a recipe can hold. In Python each is `qs.Name(setting=value)`; in a file it is a table with",
         '`type = "Name"`. Leave out a setting whose default is `None` to have it estimated or switched off.',
         "`python packaging/make_reference.py` writes this page from the declarations.",
     ]

@@ -99,6 +99,7 @@ class Jobs(QObject):
                 self._arrived.emit((job, partial(job.preview, preview), False))
 
         job.started = True
+        outcome: Callable[[], object]
         try:
             progress(0.0)
             outcome = partial(job.done, work(progress))

@@ -12,6 +12,7 @@ from qpi_studio.export.batch import save_cube, save_fit_tables
 from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.panels.simulate import SimulateDialog
 from qpi_studio.gui.views.report_view import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
@@ -98,6 +99,7 @@ class Menus:
         recent = menu.addMenu("Open recent")
         recent.aboutToShow.connect(partial(self._list_recent, recent))
         self.add(menu, "Open the demo", files.open_demo, always=True)
+        self.add(menu, "Simulate…", lambda: SimulateDialog(self._studio).show(), always=True)
         self.add(menu, "Read the file again", files.reload, "F5")
         self.add(menu, "Close file", lambda: files.close(self._studio.document.workspace.active), "Ctrl+W")
         menu.addSeparator()

@@ -71,7 +71,7 @@ class Results(QObject):
             return outcome
         if outcome.key in self._halted:
             return replace(outcome, state="failed", error=self._halted[outcome.key])
-        return replace(outcome, report=self.preview and self.preview.report)
+        return replace(outcome, report=self.preview.report if self.preview else None)
 
     def analysis_for_job(self) -> Callable[[Progress], Analysis]:
         """A function that a job calls for the analysis on screen. It is refused while a step is left out."""

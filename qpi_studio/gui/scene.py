@@ -1,5 +1,6 @@
 """What the window shows of a recipe. A step that fails or has yet to run is left out, and said to be."""
 
+from collections.abc import Set
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -97,7 +98,7 @@ def nearest_layer(energies: np.ndarray, energy: float | None) -> int:
     return int(0.7 * energies.size) if energy is None else int(np.abs(energies - energy).argmin())
 
 
-def _try(step: Step, stage: Stage, energy: float | None, held_up: set[str]) -> tuple[Outcome, Stage]:
+def _try(step: Step, stage: Stage, energy: float | None, held_up: Set[str]) -> tuple[Outcome, Stage]:
     if not step.enabled:
         return Outcome("off"), stage
     try:

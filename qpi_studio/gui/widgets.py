@@ -29,7 +29,7 @@ class _Outline(QIconEngine):
     def paint(self, painter: QPainter, rect: QRect, mode: QIcon.Mode, state: QIcon.State) -> None:
         colour = theme.current().border if mode == QIcon.Mode.Disabled else theme.current().text
         pen = f'fill="none" stroke="{colour}" stroke-width="1.4" stroke-linecap="round" stroke-linejoin="round"'
-        svg = f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 20 20"><path {pen} d="{_outlines()[self.name]}"/></svg>'
+        svg = f'<svg viewBox="0 0 20 20"><path {pen} d="{_outlines()[self.name]}"/></svg>'
         QSvgRenderer(svg.encode()).render(painter, QRectF(rect))
 
     def pixmap(self, size: QSize, mode: QIcon.Mode, state: QIcon.State) -> QPixmap:

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QMessageBox, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import QDockWidget, QMainWindow, QMessageBox, QSplitter, QStackedWidget, QTabWidget, QWidget
 
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui import theme
@@ -129,7 +129,8 @@ class Window(QMainWindow):
         return {"docks": self.saveState(), **splitters}
 
     def _restore_layout(self, states: dict[str, object]) -> None:
-        for owner, state in zip((self, *self.board.splitters), states.values(), strict=True):
+        owners: tuple[QMainWindow | QSplitter, ...] = (self, *self.board.splitters)
+        for owner, state in zip(owners, states.values(), strict=True):
             if isinstance(state, QByteArray):
                 owner.restoreState(state)
 

@@ -11,7 +11,7 @@ Colormap = Literal["viridis", "magma", "inferno", "cividis", "gray", "gray_r", "
 
 
 class Contrast(Declared):
-    """How values become colours. It changes no number."""
+    """How values become colours. It changes no result."""
 
     title = "Contrast"
 
@@ -22,6 +22,7 @@ class Contrast(Declared):
     gamma: float = setting(0.5, "Power", "Below 1 brings out weak features.", ge=0.05, le=5)
     low_percent: float = setting(0.5, "Lowest", "Percentile at the first colour.", unit="%", ge=0, le=100)
     high_percent: float = setting(99.5, "Highest", "Percentile at the last colour.", unit="%", ge=0, le=100)
+    per_energy: bool = setting(False, "Even out the energies", "In a cut, divide each energy by its mean.")
     limits: Pair | None = setting(
         None,
         "Locked limits",
@@ -32,7 +33,9 @@ class Contrast(Declared):
     @classmethod
     def of_view(cls, view: str) -> "Contrast":
         """The default. In q space half the pixels are noise and a few are Bragg peaks, and QPI lies between."""
-        return cls(scale="power", gamma=0.6, low_percent=20, high_percent=99.6) if view == "q" else cls()
+        if view == "q":
+            return cls(scale="power", gamma=0.6, low_percent=20, high_percent=99.6)
+        return cls(scale="power", gamma=0.6) if view == "cut" else cls()
 
     def applies(self, name: str) -> bool:
         if name.endswith("_percent"):

@@ -58,7 +58,9 @@ def path(corners: np.ndarray, *, width: float, step: float) -> Curve:
 def arc(centre: np.ndarray, radius: float, start_deg: float, stop_deg: float, *, width: float, step: float) -> Curve:
     """Part of a circle; the position is the angle in degrees, anticlockwise from x."""
     step_deg = np.degrees(step / radius)
-    position = np.linspace(*sorted((start_deg, stop_deg)), max(_count(stop_deg - start_deg, step_deg), 2))
+    position = np.linspace(
+        min(start_deg, stop_deg), max(start_deg, stop_deg), max(_count(stop_deg - start_deg, step_deg), 2)
+    )
     outwards = _direction(np.radians(position))
     return _band(position, centre + radius * outwards, outwards, width, step, step_deg)
 

@@ -105,7 +105,7 @@ def measure_drift(image: np.ndarray, pixel: Pair, lattice: Lattice, *, window_nm
     return Drift(
         displacement=np.pad(mesh.expand(u), [(0, 0), *margins], mode="edge"),
         reliable=np.pad(mesh.expand(reliable) > 0.5, margins),
-        lattice=lattice_from(*(lattice.basis @ stretch), lattice.kind),
+        lattice=lattice_from(lattice.basis[0] @ stretch, lattice.basis[1] @ stretch, lattice.kind),
         window_nm=(float(window[0] * period_nm), float(window[1] * period_nm)),
     )
 
@@ -201,8 +201,7 @@ def _best_window(
         for column, matrix in enumerate(along_x):
             smooth_phases, smooth_noise = half @ matrix
             risk[row, column] = (((phases - smooth_phases) ** 2 + 2 * noise * smooth_noise) * weight).sum()
-    row, column = np.unravel_index(risk.argmin(), risk.shape)
-    return widths[[column, row]]
+    return widths[list(np.unravel_index(risk.argmin(), risk.shape))][::-1]
 
 
 def undoing_warp(

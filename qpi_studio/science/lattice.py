@@ -152,7 +152,7 @@ def find_lattice(
 
 
 def _has_constant(lattice: Lattice, constant: float) -> bool:
-    constants = [lattice.constant_nm, lattice_from(*lattice.basis[::-1], lattice.kind).constant_nm]
+    constants = [lattice.constant_nm, lattice_from(lattice.basis[1], lattice.basis[0], lattice.kind).constant_nm]
     return any(abs(found / constant - 1) <= SEARCH_RATIO for found in constants)
 
 

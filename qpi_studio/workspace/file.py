@@ -113,8 +113,8 @@ def _costly_results(store: Store, entry: Entry) -> tuple[str, dict[str, Any]]:
     return store.measurement(entry.paths).fingerprint, {place: kept for place, kept in results.items() if kept[1]}
 
 
-def _report_types(base: type) -> dict[str, type]:
-    found = {base.__name__: base}
+def _report_types(base: type[Report]) -> dict[str, type]:
+    found: dict[str, type] = {base.__name__: base}
     for child in base.__subclasses__():
         found |= _report_types(child)
     return found

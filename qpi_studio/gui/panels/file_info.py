@@ -45,7 +45,9 @@ class FilePanel(QWidget):
         roles.addRow("Topograph", ChannelChoice(studio, "topography", "The channel that shows the atoms"))
         self.search = QLineEdit(placeholderText="Search the header", clearButtonEnabled=True)
         self.search.textChanged.connect(self._filter)
-        self.tree = QTreeWidget(rootIsDecorated=False, alternatingRowColors=True)
+        self.tree = QTreeWidget()
+        self.tree.setRootIsDecorated(False)
+        self.tree.setAlternatingRowColors(True)
         self.tree.setHeaderLabels(["Entry", "Value"])
         self.tree.setColumnWidth(0, 150)
         layout = column(self.search, self.tree, on=self, margin=8)
@@ -54,7 +56,7 @@ class FilePanel(QWidget):
 
     def _refresh(self) -> None:
         scene = self._studio.results.scene
-        measurement = scene and scene.measurement
+        measurement = scene.measurement if scene else None
         if measurement and self._shown and measurement.header is self._shown.header:
             return
         self._shown = measurement

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtCore import QEvent, QPointF, Qt, Signal
+from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont
 
 from qpi_studio.data.results import Series
@@ -94,6 +94,9 @@ class Canvas(pg.PlotWidget):
             axis.label.setFont(self._small)
         self.scene().sigMouseMoved.connect(self._hover)
         self.restyle()
+
+    def sizeHint(self) -> QSize:
+        return QSize(240, 220)
 
     def label_axis(self, side: str, text: str, factor: float = 1.0) -> None:
         if self._labels.get(side) != (text, factor):

@@ -18,7 +18,7 @@ from qpi_studio.science.cuts import snapped
 from qpi_studio.science.lattice import symmetry_directions
 
 SNAP_DEG = 3.0
-SELECTED, OTHER = "#5fe3ff", "#ffffff"
+SELECTED, OTHER = "#5fe3ffb0", "#ffffff90"  # translucent, since the data under a cut matter most
 
 
 class CutTool(QObject):
@@ -54,7 +54,7 @@ class CutEditor(QObject):
     def show_on(self, cube: Cube | None) -> None:
         self._cube = cube
         cuts, selected = self._studio.document.recipe.cuts, self._studio.results.cut
-        state = ([cut for cut in cuts if cut.space == self._space], selected and selected.name, cube, len(cuts))
+        state = [cut if cut.space == self._space else None for cut in cuts], selected and selected.name, cube
         if state == self._drawn:
             return
         self._drawn, self._outlines = state, {}
@@ -104,9 +104,11 @@ class CutEditor(QObject):
 
     def _hit(self, point: np.ndarray) -> tuple[int, cut_shapes.Handle | None] | None:
         """The cut at a point, and its handle if one is there. The selected cut comes first."""
+        if self._cube is None:
+            return None
         cuts, box = self._studio.document.recipe.cuts, self._canvas.box
         order = sorted(self._outlines, key=lambda index: cuts[index] is not self._studio.results.cut)
-        for index in order if self._cube else ():
+        for index in order:
             handles = cut_shapes.handles(cuts[index])
             distances = box.distance_px(np.array(list(handles.values())) @ cuts[index].to_axes(self._cube), point)
             if distances.min() < REACH_PX:

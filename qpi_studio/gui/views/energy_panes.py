@@ -59,7 +59,8 @@ class CutPane(ImagePane):
             hint = "Choose a cut in the toolbar, then drag in a map." if results.scene and not cut else ""
             self.turn_to(str(results.section_error or hint))
             return
-        self.show_picture(cut_picture(section, cube, q_unit=self.studio.document.view.q_unit, caption=cut.name))
+        q_unit, per_energy = self.studio.document.view.q_unit, self.contrast.per_energy
+        self.show_picture(cut_picture(section, cube, q_unit=q_unit, caption=cut.name, per_energy=per_energy))
         self.restore_zoom()
         self.line.follow()
         self._draw_reports()

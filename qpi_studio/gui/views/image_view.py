@@ -185,9 +185,10 @@ class ImageView(QWidget):
     def zoom(self, ranges: Any = None) -> None:
         """Show ((left, right), (bottom, top)), or the whole picture."""
         self.is_zoomed = ranges is not None
-        if ranges or self.picture:
-            x, y = ranges or (self.picture and (self.picture.x.edges, self.picture.y.edges))
-            self.canvas.box.setRange(xRange=x, yRange=y, padding=0)
+        if ranges is None and self.picture:
+            ranges = self.picture.x.edges, self.picture.y.edges
+        if ranges:
+            self.canvas.box.setRange(xRange=ranges[0], yRange=ranges[1], padding=0)
 
     def describe(self, point: np.ndarray) -> str:
         """What lies at a point, for the status bar."""

@@ -51,7 +51,9 @@ class MapPane(ImagePane):
 
     def marks(self) -> tuple[Series, ...]:
         view = self.studio.document.view
-        return lattice_overlay(self.cube and self.cube.lattice, peaks=view.bragg_peaks, zone=view.brillouin_zone)
+        return lattice_overlay(
+            self.cube.lattice if self.cube else None, peaks=view.bragg_peaks, zone=view.brillouin_zone
+        )
 
     def _follow(self, names: set[str]) -> None:
         if names & _REPAINTING and (self.view != "topography" or "contrasts" in names):
@@ -110,7 +112,7 @@ class RealPane(MapPane):
     @property
     def cube(self) -> Cube | None:
         scene = self.studio.results.scene
-        return scene and (scene.topography if self.view == "topography" else scene.real)
+        return (scene.topography if self.view == "topography" else scene.real) if scene else None
 
     def marks(self) -> tuple[Series, ...]:
         position = self.studio.document.view.position_nm

@@ -62,7 +62,7 @@ class ImagePane(Pane):
         super().__init__(studio, view, title)
         self.image = ImageView()
         self.add_page(self.image)
-        self.contrast_form = Form()
+        self.contrast_form = Form(skip=() if view == "cut" else ("per_energy",))
         self.contrast_form.setContentsMargins(10, 8, 10, 8)
         self.contrast_form.setMinimumWidth(260)
         self.contrast_form.edited.connect(self._set_contrast)

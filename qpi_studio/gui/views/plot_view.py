@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from html import escape
+from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
@@ -68,7 +69,10 @@ def _on_axes(series: Series, plot: Plot) -> Series:
     for name in [name for name, is_log in (("x", plot.log_x), ("y", plot.log_y)) if is_log]:
         values, error = getattr(series, name), getattr(series, f"{name}_error")
         values = np.where(values > 0, values, np.nan)
-        changes = {name: np.log10(values), f"{name}_error": None if error is None else error / values / np.log(10)}
+        changes: dict[str, Any] = {
+            name: np.log10(values),
+            f"{name}_error": None if error is None else error / values / np.log(10),
+        }
         series = replace(series, **changes)
     return series
 

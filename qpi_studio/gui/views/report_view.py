@@ -20,6 +20,7 @@ from qpi_studio.pipeline.report import Report
 
 FIGURE_KINDS = {".pdf": "PDF", ".svg": "SVG", ".png": "PNG"}
 TABLE_KINDS = {".csv": "CSV", ".xlsx": "Excel workbook", ".tex": "LaTeX"}
+_VIEWS: dict[type, type[QWidget]] = {Cube: ImageView, Plot: PlotView, Table: TableView}
 
 
 class ReportView(QWidget):
@@ -84,7 +85,7 @@ class ReportView(QWidget):
     def _show(self) -> None:
         item = self.item
         if type(item) not in self._pages:
-            self._pages[type(item)] = {Cube: ImageView, Plot: PlotView, Table: TableView}[type(item)]()  # type: ignore[index]
+            self._pages[type(item)] = _VIEWS[type(item)]()
             self._stack.addWidget(self._pages[type(item)])
         page = self._pages[type(item)]
         self._stack.setCurrentWidget(page)

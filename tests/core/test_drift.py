@@ -1,0 +1,141 @@
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+import qpi_studio as qs
+from tests.made import lattice_image, write_grid
+from tests.shared import bench_module, needs_shared
+
+
+def cube_of(image, pixel_nm=0.1):
+    return qs.Cube.from_array(image, pixel_nm=pixel_nm)
+
+
+def noise(shape, seed=0):
+    return np.random.default_rng(seed).standard_normal(shape)
+
+
+def bend(s, t):
+    return 2 * np.exp(-t / 0.3) + np.sin(4 * s) * t, 1.5 * np.sin(3 * t) + s * s
+
+
+def drifted_grid(path, heights, drift=bend):
+    """A grid whose two layers are the true x and y that each pixel saw, in pixels."""
+    y, x = np.indices(heights.shape, dtype=float)
+    seen = np.array([x, y]) - np.array(drift(x / x.shape[1], y / y.shape[0]))
+    size_nm = (0.1 * heights.shape[1], 0.1 * heights.shape[0])
+    return qs.load(
+        write_grid(path, {"Current (A)": seen}, size_nm=size_nm, heights=1e-11 * heights), conductance="Current"
+    )
+
+
+def error_px(cube, where=np.s_[:, :]):
+    """What is left beyond a shift, a turn and a scale."""
+    seen, (y, x) = (cube.values[0] + 1j * cube.values[1])[where], np.indices(cube.shape[1:])
+    valid = np.isfinite(seen)
+    terms = np.c_[np.ones(valid.sum()), (x + 1j * y)[where][valid]]
+    return np.sqrt(np.mean(np.abs(seen[valid] - terms @ np.linalg.lstsq(terms, seen[valid])[0]) ** 2))
+
+
+@given(angle=st.floats(-20, 30), period=st.floats(3.3, 9), kind=st.sampled_from(["square", "hexagonal", "rectangular"]))
+def test_bragg_peaks_are_found_to_a_twentieth_of_a_pixel(angle, period, kind):
+    turns, periods = {"hexagonal": ((0, 60, 120), period), "square": ((0, 90), period)}.get(
+        kind, ((0, 90), (period, 1.3 * period))
+    )
+    image = lattice_image((96, 128), periods, np.add(turns, angle)) + 0.3 * noise((96, 128))
+    lattice = qs.Recipe([qs.FindLattice()]).run(cube_of(image)).lattice
+    expected = 2 * np.pi / (0.1 * period) * np.array([np.cos(np.radians(angle)), np.sin(np.radians(angle))])
+    assert lattice.kind == kind
+    assert lattice.q1 == pytest.approx(expected, abs=0.05 * 2 * np.pi / 9.6)
+
+
+def test_a_known_constant_calibrates_q():
+    cube = cube_of(lattice_image((96, 96), 4, (0, 90)), pixel_nm=0.102)
+    q = qs.Recipe([qs.FindLattice(lattice_nm=0.383), qs.Fourier()]).run(cube)
+    assert q.x[np.abs(q.values[0, 48, 49:]).argmax() + 49] == pytest.approx(2 * np.pi / 0.383, rel=1e-3)
+
+
+def test_rough_markers_are_centred_on_the_peaks():
+    cube = cube_of(lattice_image((96, 96), 4, (0, 90)))
+    lattice = qs.Recipe([qs.FindLattice(peaks=((15, 0.7), (0.5, -16.5)))]).run(cube).lattice
+    np.testing.assert_allclose(lattice.basis, np.eye(2) * 2 * np.pi / 0.4, atol=0.02)
+
+
+@pytest.mark.parametrize("kind", ["white", "ring", "rows", "flat"])
+def test_no_lattice_is_found_where_there_is_none(kind):
+    q = np.hypot(*np.meshgrid(*[2 * np.pi * np.fft.fftfreq(128)] * 2))
+    for seed in range(5):
+        white = noise((128, 128), seed)
+        ring = np.fft.ifft2(np.fft.fft2(white) / ((q - 1) ** 2 + 1e-3)).real
+        image = {"white": white, "ring": ring + white.T, "rows": white + 5 * white[:, :1], "flat": 0 * white + 1}[kind]
+        with pytest.raises(qs.NoLatticeError):
+            qs.Recipe([qs.CorrectDrift()]).run(cube_of(image))
+
+
+@pytest.mark.parametrize("angles", [(0, 90), (33, 123), (10, 70, 130)])
+def test_drift_and_shear_are_removed(tmp_path, angles):
+    def sheared(s, t):
+        return np.add(bend(s, t), (3 * t, 2 * t))
+
+    heights = lattice_image((144, 160), 4.6, angles, sheared) + 0.4 * noise((144, 160))
+    grid = drifted_grid(tmp_path / "a.3ds", heights, sheared)
+    corrected = qs.Recipe([qs.CorrectDrift()]).run(grid)
+    assert error_px(grid.conductance) > 0.6 and error_px(corrected) < 0.045
+    assert np.isfinite(corrected.values).mean() > 0.93
+    assert error_px(qs.Recipe([qs.CorrectDrift(make_regular=False)]).run(grid)) > 0.2
+
+
+def test_steps_adatoms_and_an_aborted_end_do_no_harm(tmp_path):
+    y, x = np.indices((160, 160))
+    heights = lattice_image((160, 160), 4.3, (20, 110), bend) + 0.3 * noise((160, 160)) + 0.3 * x
+    heights += 10 * np.tanh((x + 0.3 * y - 90) / 2) + 15 * np.exp(-((x - 40) ** 2 + (y - 50) ** 2) / 12)
+    heights[130:] = heights[129, 70:] = np.nan
+    corrected = qs.Recipe([qs.CorrectDrift()]).run(drifted_grid(tmp_path / "a.3ds", heights))
+    assert error_px(corrected, np.s_[:126]) < 0.1
+
+
+def test_a_patch_without_atoms_is_marked_and_bridged(tmp_path):
+    y, x = np.indices((160, 160))
+    bare = np.hypot(x - 100, y - 60) < 20
+    heights = lattice_image((160, 160), 4.3, (20, 110), bend) * ~bare + 0.3 * noise((160, 160))
+    grid = drifted_grid(tmp_path / "a.3ds", heights)
+    analysis = qs.Recipe([qs.CorrectDrift()]).analyse(grid)
+    unreliable = analysis.reports[0][1].pictures()["Unreliable areas"].values[0] > 0
+    assert unreliable[bare].mean() > 0.9 and unreliable[~bare].mean() < 0.05
+    assert error_px(analysis.real) < 0.08
+    assert np.isnan(qs.Recipe([qs.CorrectDrift(blank_unreliable=True)]).run(grid).values[0, 60, 100])
+
+
+def test_resampling_keeps_a_lattice_of_four_pixels():
+    corrected = qs.Recipe([qs.CorrectDrift(), qs.Fourier()]).run(cube_of(lattice_image((128, 128), 4, (0, 90), bend)))
+    power = np.abs(corrected.values[0, 58:71, 90:103]) ** 2
+    ideal = (
+        np.abs(qs.Recipe([qs.Fourier()]).run(cube_of(lattice_image((128, 128), 4, (0,)))).values[0, 58:71, 90:103]) ** 2
+    )
+    assert np.sqrt(power.sum() / ideal.sum()) > 0.97
+
+
+def test_the_current_moves_with_the_conductance(tmp_path):
+    heights, bias = lattice_image((64, 64), 4, (0, 90), bend), np.array([0.1, 0.2])[:, None, None]
+    channels = {"Current (A)": bias * (3 + heights), "LI Demod 1 X (A)": 2 * (3 + heights) + 0 * bias}
+    grid = qs.load(write_grid(tmp_path / "a.3ds", channels, size_nm=(6.4, 6.4), ends=(0.1, 0.2), heights=heights))
+    values = qs.Recipe([qs.CorrectDrift(), qs.Crop(x_nm=(1, 5), y_nm=(1, 5)), qs.Normalize()]).run(grid).values
+    np.testing.assert_allclose(values, 2, rtol=1e-5)
+
+
+def test_the_affine_step_undoes_a_known_shear():
+    y, x = np.indices((41, 41)) - 20.0
+    leaning = cube_of(x / 1.1 + np.tan(np.radians(5)) * y / 1.1)
+    values = qs.Recipe([qs.Affine(shear_deg=5)]).run(leaning).values[0]
+    np.testing.assert_allclose(values[:, 5:-5], x[:, 5:-5] / 1.1, atol=1e-4)
+
+
+@needs_shared
+@pytest.mark.parametrize("case", [{}, {"angles": (0, 60, 120), "seed": 3}])
+def test_the_benchmark_case(tmp_path, case):
+    bench = bench_module("drift_case")
+    bench.write(tmp_path / "a.3ds", layers=3, **case)
+    values = qs.Recipe([qs.CorrectDrift()]).run(qs.load(tmp_path / "a.3ds", conductance="LIY 1 omega (A)")).values
+    whole, kept = bench.residual(values)
+    assert whole < 0.06 and bench.residual(values, 16)[0] < 0.035 and kept > 0.9 * 256**2
