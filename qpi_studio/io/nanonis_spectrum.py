@@ -1,15 +1,17 @@
 """Nanonis .dat spectra: a header, the line [DATA], then a table whose first column is the sweep."""
 
 import csv
+import os
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
 from qpi_studio.data.errors import FileError
-from qpi_studio.io.files import decode, read_text
-from qpi_studio.io.header import Header
+from qpi_studio.io.files import decode, naming, read_text
+from qpi_studio.io.header import MAX_HEADER_BYTES, Header
 
 _DATA_LINE = re.compile(r'^[ \t"]*\[DATA\][ \t",;]*$', re.MULTILINE | re.IGNORECASE)
 _NO_VALUE = {"", "n/a", "#n/a", "na", "-"}
@@ -22,10 +24,12 @@ class Spectrum:
     table: np.ndarray  # (row, column), in stored order
 
     @property
-    def position_nm(self) -> tuple[float, float] | None:
-        if not (self.header.get("X (m)") and self.header.get("Y (m)")):
-            return None
-        return 1e9 * self.header.numbers("X (m)", 1)[0], 1e9 * self.header.numbers("Y (m)", 1)[0]
+    def place_m(self) -> list[float]:
+        """The tip's X, Y and Z; NaN where the header gives none."""
+        keys = ("X (m)", "Y (m)", "Z (m)")
+        return [
+            self.header.numbers(key, 1)[0] if re.match(r"[-+.\d]", self.header.get(key)) else np.nan for key in keys
+        ]
 
 
 def is_spectrum(start: bytes) -> bool:
@@ -53,6 +57,36 @@ def read_spectrum(path: Path) -> Spectrum:
     if not np.isfinite(table[:, 0]).any():
         raise FileError(path, f"the sweep column {columns[0]!r} holds no number.")
     return Spectrum(Header(path, entries), columns, table[np.isfinite(table[:, 0])])
+
+
+def plain_reader(first: Spectrum) -> Callable[[Path], tuple[np.ndarray, list[float]] | None]:
+    """A quick reader for the thousands of files that the controller wrote just like `first`.
+
+    It gives a file's table and (X, Y, Z), and None for any file that needs `read_spectrum`.
+    """
+    heading, shape = "\t".join(first.columns).encode(), first.table.shape
+    limit = 64 * first.table.size + MAX_HEADER_BYTES
+
+    def read(path: Path) -> tuple[np.ndarray, list[float]] | None:
+        with naming(path), path.open("rb") as file:
+            if os.fstat(file.fileno()).st_size > limit:
+                return None
+            head, _, body = file.read().partition(b"\n[DATA]")
+        lines = body.strip().splitlines()
+        if len(lines) != shape[0] + 1 or lines[0].rstrip() != heading:
+            return None
+        starts = [head.find(key) for key in (b"\nX (m)\t", b"\nY (m)\t", b"\nZ (m)\t")]
+        try:
+            place = [float(head[at + 7 : at + 47].splitlines()[0]) if at >= 0 else np.nan for at in starts]
+            table = np.loadtxt(lines[1:], delimiter="\t", comments=None, ndmin=2)
+        except (ValueError, IndexError):
+            return None
+        is_whole = (
+            table.shape == shape and np.isfinite(table[:, 0].sum() + place[0] + place[1]) and not np.isinf(place[2])
+        )
+        return (table, place) if is_whole else None
+
+    return read
 
 
 def _trimmed(cells: list[str]) -> list[str]:

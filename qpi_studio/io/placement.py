@@ -7,8 +7,10 @@ import numpy as np
 
 from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.measurement import Reader
 from qpi_studio.data.points import Points
 
+ORDER = "Order of acquisition"
 ON_PIXEL = 0.15  # of a pixel; old controllers store positions 0.06 pixels off
 
 
@@ -34,6 +36,12 @@ class Placement:
         ny, nx = self.shape or (1, 1)
         x, y = self.pixel_nm[0] * np.arange(nx), self.pixel_nm[1] * np.arange(ny)
         return Cube(values.reshape(-1, ny, nx), energy, x, y, frame=self.frame, **labels)
+
+    def order_readers(self) -> dict[str, Reader]:
+        """A map of when each pixel was measured, if that was not row by row. Drift in time is corrected by it."""
+        if self.shape is None or np.unique(np.sign(np.r_[0, np.diff(self.index // self.shape[1])])).size < 3:
+            return {}
+        return {ORDER: lambda _: self.place(np.arange(1, self.index.size + 1)[None], np.zeros(1), name=ORDER)}
 
     def place(self, values: np.ndarray, energy: np.ndarray, **labels: Any) -> Cube | Points:
         """Values indexed (energy, spectrum in the order measured), with their axes."""

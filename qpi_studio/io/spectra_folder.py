@@ -2,7 +2,8 @@
 
 import hashlib
 import re
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 
@@ -15,7 +16,8 @@ from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.channels import assign_roles, split_unit
 from qpi_studio.io.files import naming
-from qpi_studio.io.nanonis_spectrum import Spectrum, read_spectrum
+from qpi_studio.io.header import check_size
+from qpi_studio.io.nanonis_spectrum import Spectrum, plain_reader, read_spectrum
 from qpi_studio.io.placement import place_freely
 
 TOPOGRAPHY = "Tip height (m)"
@@ -33,20 +35,9 @@ def spectra_in(folder: Path) -> list[Path]:
 def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measurement:
     """Spectra on one sweep: a cube if their positions form a grid, else scattered points."""
     first = read_spectrum(files[0])
-    order = np.argsort(first.table[:, 0], kind="stable")
-    sweep = first.table[order, 0]
-    values = np.empty((len(first.columns) - 1, sweep.size, len(files)), np.float32)
-    positions, heights = np.zeros((len(files), 2)), np.full((1, len(files)), np.nan)
-    for number, file in enumerate(files):
-        progress(number / len(files), f"Reading {path.name}")
-        spectrum = read_spectrum(file) if number else first
-        with np.errstate(over="ignore"):
-            values[:, :, number] = _matching(spectrum, first, sweep).T
-        if spectrum.position_nm is None and len(files) > 1:
-            raise FileError(file, "the header gives no X (m) and Y (m), so the spectrum cannot be placed.")
-        positions[number] = spectrum.position_nm or (0, 0)
-        if re.match(r"[-+.\d]", spectrum.header.get("Z (m)")):
-            [heights[0, number]] = spectrum.header.numbers("Z (m)", 1)
+    sweep = np.sort(first.table[:, 0])
+    values, places = _gather(files, first, partial(progress, message=f"Reading {path.name}"), path)
+    positions, heights = np.ascontiguousarray(1e9 * places[:, :2]), places[None, :, 2].copy()
     placement = place_freely(positions)
     sweep_name, sweep_unit = split_unit(first.columns[0].replace(" calc", ""))
 
@@ -57,6 +48,7 @@ def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measu
     channels = dict(zip(first.columns[1:], values, strict=True))
     readers: dict[str, Reader] = {name: partial(read, name, data, sweep) for name, data in channels.items()}
     readers[first.columns[0]] = partial(read, first.columns[0], np.broadcast_to(sweep[:, None], values[0].shape), sweep)
+    readers |= placement.order_readers()
     if has_heights := bool(np.isfinite(heights).any()):
         readers[TOPOGRAPHY] = partial(read, TOPOGRAPHY, heights, np.zeros(1))
     readers, roles = assign_roles(
@@ -80,16 +72,50 @@ def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measu
     return Measurement(readers, tuple(channels), roles, digest.hexdigest(), path, first.header.entries, facts)
 
 
-def _matching(spectrum: Spectrum, first: Spectrum, sweep: np.ndarray) -> np.ndarray:
-    """The spectrum's values as (ascending sweep, channel), if it has the first one's sweep and channels."""
-    own, other = spectrum.header.path, first.header.path.name
-    if missing := [name for name in first.columns if name not in spectrum.columns]:
-        raise FileError(own, f"it lacks the column {missing[0]!r} that {other} has.")
-    table = spectrum.table[np.argsort(spectrum.table[:, 0], kind="stable")]
-    if len(table) != sweep.size or np.abs(table[:, 0] - sweep).max() > 1e-5 * np.abs(sweep).max():
+def _gather(
+    files: Sequence[Path], first: Spectrum, progress: Callable[[float], None], path: Path
+) -> tuple[np.ndarray, np.ndarray]:
+    """Values indexed (channel, ascending sweep, file), and rows of (X, Y, Z) in metres."""
+    sweep = np.sort(first.table[:, 0])
+    tolerance = 1e-5 * np.abs(sweep).max()
+    check_size(path, len(files), 1, sweep.size)
+    values, places = np.empty((len(first.columns) - 1, sweep.size, len(files)), np.float32), np.empty((len(files), 3))
+    read_plain, sweeps = plain_reader(first), defaultdict(list)
+    for number, file in enumerate(files):
+        progress(number / len(files))
+        table, places[number] = read_plain(file) or _like(read_spectrum(file), first)
+        if np.isnan(places[number, :2]).any():
+            if len(files) > 1:
+                raise FileError(file, "the header gives no X (m) and Y (m), so the spectrum cannot be placed.")
+            places[number, :2] = 0
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        matches = len(table) == sweep.size and np.abs(table[:, 0] - sweep).max() <= tolerance
+        sweeps[matches, _described(sweep if matches else table[:, 0])].append(file)
+        if matches:
+            with np.errstate(over="ignore"):
+                values[:, :, number] = table[:, 1:].T
+    if len(sweeps) > 1:
+        groups = sorted(sweeps.items(), key=lambda group: -len(group[1]))
+        listed = "; ".join(f"{_listed(names)} {description}" for (_, description), names in groups[:6])
+        alike = " Their ends agree, but their steps do not." if len({key[1] for key in sweeps}) == 1 else ""
         raise FileError(
-            own,
-            f"its sweep has {len(table)} points from {table[0, 0]:g} to {table[-1, 0]:g}, "
-            f"but that of {other} has {sweep.size} from {sweep[0]:g} to {sweep[-1]:g}.",
+            path,
+            f"the spectra lie on different axes of {first.columns[0]}: {listed}{'; and more' * (len(groups) > 6)}."
+            f"{alike} Open only those that belong together.",
         )
-    return table[:, [spectrum.columns.index(name) for name in first.columns[1:]]]
+    return values, places
+
+
+def _like(spectrum: Spectrum, first: Spectrum) -> tuple[np.ndarray, list[float]]:
+    """The spectrum's table with the first one's columns, and its (X, Y, Z)."""
+    if missing := [name for name in first.columns if name not in spectrum.columns]:
+        raise FileError(spectrum.header.path, f"it lacks the column {missing[0]!r} that {first.header.path.name} has.")
+    return spectrum.table[:, [spectrum.columns.index(name) for name in first.columns]], spectrum.place_m
+
+
+def _described(sweep: np.ndarray) -> str:
+    return f"({sweep.size} points from {sweep[0]:g} to {sweep[-1]:g})"
+
+
+def _listed(files: list[Path]) -> str:
+    return ", ".join(file.name for file in files[:5]) + (f" and {len(files) - 5:,} more" if len(files) > 5 else "")

@@ -1,16 +1,17 @@
 """Compressed sensing: thinning a map out, and making it whole again."""
 
 import warnings
-from dataclasses import dataclass
-from typing import Any, Literal
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Self
 
 import numpy as np
-from pydantic import PositiveFloat, field_validator
+from pydantic import PositiveFloat, field_validator, model_validator
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, part
+from qpi_studio.io.placement import ORDER
 from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.report import Preview, Report
@@ -18,14 +19,22 @@ from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context, CubeStep, GeometricStep
 from qpi_studio.pipeline.steps.sparse_layout import Layout
 from qpi_studio.pipeline.steps.sparse_report import ReconstructionReport
-from qpi_studio.science.sparse.drift import register_batches
 from qpi_studio.science.sparse.joint import reconstruct_jointly
 from qpi_studio.science.sparse.patterns import random_pixels
-from qpi_studio.science.sparse.reconstruction import FEWEST_POINTS, Reconstruction, reconstruct_lasso
+from qpi_studio.science.sparse.reconstruction import (
+    FEWEST_POINTS,
+    Reconstruction,
+    reconstruct_lasso,
+    reconstruct_pseudoinverse,
+)
 from qpi_studio.science.sparse.sampling import OffGridSampling, Sampling
 from qpi_studio.science.sparse.smoothing import Symmetry
 
-Method = Literal["learned", "lasso"]
+Method = Literal["learned", "lasso", "pseudoinverse"]
+
+
+class ScarceDataWarning(UserWarning):
+    """No energy has enough data. It reaches scripts, to which `Recipe.run` returns no report."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,7 +79,8 @@ class Reconstruct(CubeStep):
     method: Method = setting(
         "learned",
         "Method",
-        "Learned finds the power spectrum and treats all energies together. LASSO needs two to six times the points.",
+        "Learned finds the power spectrum and treats all energies together. LASSO needs two to six times the points. "
+        "The pseudo-inverse is the conventional transform, for comparison.",
     )
     symmetry: Symmetry | None = setting(
         None, "Symmetry", "Assume that the power spectrum has this symmetry. It weakens any order that breaks it."
@@ -104,6 +114,14 @@ class Reconstruct(CubeStep):
         advanced=True,
         gt=0,
     )
+    q_pixels: int | None = setting(
+        None,
+        "q pixels",
+        "Along each axis, in place of the range or the resolution. Alone, it keeps the middle of the transform.",
+        advanced=True,
+        ge=4,
+        le=2048,
+    )
     lambdas: tuple[PositiveFloat, ...] | None = setting(
         None,
         "λ",
@@ -128,19 +146,41 @@ class Reconstruct(CubeStep):
         is_pair = isinstance(given, list | tuple) and all(isinstance(item, int | float) for item in given)
         return (given,) if is_pair else given
 
+    @model_validator(mode="after")
+    def _check_window(self) -> Self:
+        if None not in (self.q_max, self.q_step, self.q_pixels):
+            raise ValueError("give at most two of the q range, the q resolution and the q pixels.")
+        return self
+
     def applies(self, name: str) -> bool:
         learned = self.method == "learned"
         has_mirror = learned and self.symmetry not in (None, "C4", "C6", "isotropic")
-        return {"symmetry": learned, "angle_deg": has_mirror, "lambdas": not learned}.get(name, True)
+        return {"symmetry": learned, "angle_deg": has_mirror, "lambdas": self.method == "lasso"}.get(name, True)
 
     def acts_on(self, role: str) -> bool:
         return True
 
     def apply(self, source: Stage, progress: Progress) -> tuple[Cube, ReconstructionReport]:
-        is_main = "conductance" in source.measurement.roles_of(source.role)
-        layout, drift_nm = self._layout(source, part(progress, 0, 0.1))
-        sampling = layout.sampling()
-        notes, coverage, data = layout.faults(sampling), layout.coverage(), layout.data
+        is_main, step = "conductance" in source.measurement.roles_of(source.role), self
+        has_drift = self.register_batches or self.drift_nm is not None
+        layout = _layout(source, in_order=has_drift)
+        if self.drift_nm is not None:
+            layout = layout.without_drift(np.array(self.drift_nm))
+        elif self.register_batches:
+            layout = layout.without_drift(_registered(source.channel("map"), part(progress, 0, 0.1)))
+            progress = part(progress, 0.1, 1)
+        layout = layout.windowed(q_max=self.q_max, q_step=self.q_step, q_pixels=self.q_pixels)
+        notes = layout.faults()
+        if not is_main:  # another channel has other layers and other noise, and is not the one on screen
+            step, progress = self.replace(lambdas=None), without_previews(progress)
+        cube, report = step.complete(layout, progress, compare=is_main)
+        if is_main and np.isfinite(report.error).any() and not report.enough.any():
+            warnings.warn(report.verdict(), ScarceDataWarning, stacklevel=2)
+        return cube, replace(report, notes=(*notes, *report.notes))
+
+    def complete(self, layout: Layout, progress: Progress, *, compare: bool) -> tuple[Cube, ReconstructionReport]:
+        """Reconstruct points that are already in their places. `compare` also finds LASSO's held-out error."""
+        data, sampling, coverage = layout.data, layout.sampling(), layout.coverage()
         keeps = self.keep_measured and not isinstance(sampling, OffGridSampling)
         known, inferred = np.isfinite(layout.values), np.ones(layout.grid.shape, bool)
         if keeps:
@@ -148,81 +188,71 @@ class Reconstruct(CubeStep):
         if isinstance(data, Cube) and data.inferred is not None and data.inferred.shape == inferred.shape:
             inferred |= data.inferred
 
-        def report(result: Reconstruction, *, done: bool) -> ReconstructionReport:
+        def report(result: Reconstruction, *notes: str) -> ReconstructionReport:
             scores = result.error.copy(), result.p_value.copy(), result.lasso_error.copy(), result.penalty.copy()
             labels = self.method, data.energy, data.sweep, data.energy_unit
-            return ReconstructionReport(*labels, *scores, sampling.count, coverage, tuple(notes), drift_nm, done)
+            return ReconstructionReport(*labels, *scores, sampling.count, coverage, notes, layout.drift_nm)
 
         def relay(fraction: float, message: str = "", preview: Any = None) -> None:
             if preview is not None:
                 ready = np.flatnonzero(np.isfinite(preview.maps[:, 0, 0]))
                 cube = layout.cube(preview.maps, inferred).layers(ready)
-                preview = Preview(cube, report(preview, done=False)) if is_main and ready.size else None
-            progress(0.1 + 0.9 * fraction if self.register_batches else fraction, message, preview)
+                preview = Preview(cube, replace(report(preview), done=False)) if ready.size else None
+            progress(fraction, message, preview)
 
+        notes = []
         if keeps and sampling.fraction == 1 and known.all():
-            notes.append("Every pixel was measured, so there is nothing to infer.")
             result = Reconstruction.blank(len(known), sampling.shape)
+            notes.append("Every pixel was measured, so there is nothing to infer.")
         else:
-            result = self._solve(layout, sampling, is_main, relay)
+            result = self._solve(layout, sampling, compare, relay)
             if short := int(np.sum(known.sum(axis=1) < FEWEST_POINTS)):
                 notes.append(
-                    f"{short} of the layers have too few points, under {FEWEST_POINTS}, and are not filled in."
+                    f"Too few points, under {FEWEST_POINTS}, in {short} of the layers: these keep their holes."
                 )
         if keeps:
             for image, values, measured in zip(result.maps, layout.values, known, strict=True):
                 image.flat[sampling.pixels[measured]] = values[measured]
-        final = report(result, done=True)
-        if is_main and np.isfinite(final.error).any() and not final.enough.any():
-            warnings.warn(final.verdict(), stacklevel=2)  # `Recipe.run` returns no report
-        return layout.cube(result.maps, inferred), final
+        return layout.cube(result.maps, inferred), report(result, *notes)
 
-    def _layout(self, source: Stage, progress: Progress) -> tuple[Layout, np.ndarray | None]:
-        points = source.points()
-        layout = Layout.of(source.cube() if points is None else points)
-        if self.drift_nm is None and not self.register_batches:
-            return layout.windowed(self.q_max, self.q_step), None
-        if points is None:
-            raise QpiStudioError(
-                "A grid does not keep the order of its points, so only scattered spectra can be corrected for drift "
-                "here. For a grid measured row by row, use the drift correction step."
-            )
-        drift_nm = _registered(source.channel("map"), progress) if self.drift_nm is None else np.array(self.drift_nm)
-        return layout.without_drift(drift_nm).windowed(self.q_max, self.q_step), drift_nm
-
-    def _solve(self, layout: Layout, sampling: Sampling, is_main: bool, progress: Progress) -> Reconstruction:
+    def _solve(self, layout: Layout, sampling: Sampling, compare: bool, progress: Progress) -> Reconstruction:
         values, data = layout.values, layout.data
+        shared: dict[str, Any] = {"folds": self.folds, "seed": self.seed, "progress": progress}
+        if self.method == "pseudoinverse":
+            return reconstruct_pseudoinverse(values, sampling, **shared)
         if self.method == "lasso":
-            lambdas = self.lambdas if is_main else None  # another channel has other layers and other noise
-            if lambdas and len(lambdas) not in (1, len(values)):
+            if self.lambdas and len(self.lambdas) not in (1, len(values)):
                 raise QpiStudioError(
-                    f"There are {len(lambdas)} values of λ for {len(values)} layers. Clear λ to find it anew."
+                    f"There are {len(self.lambdas)} values of λ for {len(values)} layers. Clear λ to find it anew."
                 )
-            each = lambdas and lambdas * (len(values) // len(lambdas))
-            return reconstruct_lasso(
-                values, sampling, folds=self.folds, seed=self.seed, penalties=each, progress=progress
-            )
-        lattice = data.lattice if isinstance(data, Cube) else None
-        own_angle = lattice.angle_rad if lattice else 0.0
-        return reconstruct_jointly(
-            values,
-            sampling,
-            pixel=layout.grid.pixel,
-            symmetry=self.symmetry,
-            angle_rad=own_angle if self.angle_deg is None else float(np.radians(self.angle_deg)),
-            folds=self.folds,
-            seed=self.seed,
-            compare=is_main,
-            progress=progress,
+            each = self.lambdas and self.lambdas * (len(values) // len(self.lambdas))
+            return reconstruct_lasso(values, sampling, penalties=each, **shared)
+        own_angle = data.lattice.angle_rad if isinstance(data, Cube) and data.lattice else 0.0
+        angle_rad = own_angle if self.angle_deg is None else float(np.radians(self.angle_deg))
+        geometry: dict[str, Any] = {"pixel": layout.grid.pixel, "symmetry": self.symmetry, "angle_rad": angle_rad}
+        return reconstruct_jointly(values, sampling, compare=compare, **geometry, **shared)
+
+
+def without_previews(progress: Progress, title: str = "") -> Progress:
+    """A callback for work whose pictures are not the ones on screen. `title` replaces its messages."""
+    return lambda fraction, message="", preview=None: progress(fraction, title or message)
+
+
+def _layout(source: Stage, *, in_order: bool) -> Layout:
+    if (points := source.points()) is not None:
+        return Layout.of(points, guide=source.channel("map").points())
+    if in_order and ORDER not in source.measurement.available:
+        raise QpiStudioError(
+            "Drift in time is corrected only for spectra that were taken in a scattered order. "
+            "For a grid measured row by row, use the step Correct drift."
         )
+    return Layout.of(source.cube(), order=source.channel(ORDER).cube().values[0] if in_order else None)
 
 
 def _registered(analysed: Stage, progress: Progress) -> np.ndarray:
     """The drift in nm. It always comes from the analysed channel, so that the others move with it."""
     key = chain(analysed.key, "drift of the batches")
     if (drift_nm := analysed.run.cache.get(key)) is None:
-        layout = Layout.of(analysed.points() or analysed.cube())
-        pixels = register_batches(layout.values, layout.sampling(), progress=progress)
-        drift_nm = layout.grid.frame.to_scanner(pixels * layout.grid.pixel) - layout.grid.frame.origin_nm
+        drift_nm = _layout(analysed, in_order=True).registered_drift(progress)
         analysed.run.cache.put(key, drift_nm)
     return drift_nm

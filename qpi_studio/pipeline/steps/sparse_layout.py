@@ -1,16 +1,19 @@
 """Where the measured points of a cube or of scattered spectra lie on the pixels of their reconstruction."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
 from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress
 from qpi_studio.science.sparse.checks import strongest_alias, uncovered_share
 from qpi_studio.science.sparse.drift import drift_at
 from qpi_studio.science.sparse.grid import Grid, grid_for, q_window
 from qpi_studio.science.sparse.reconstruction import FEWEST_POINTS
+from qpi_studio.science.sparse.registration import register_batches
 from qpi_studio.science.sparse.sampling import OffGridSampling, Sampling, sampling_at
 
 FATAL_ALIAS = 0.8  # of a wave, copied to another q: no method can then tell the two apart
@@ -24,30 +27,41 @@ class Layout:
     values: np.ndarray
     positions: np.ndarray
     grid: Grid
+    drift_nm: np.ndarray | None = None  # that the positions are corrected for
 
     @classmethod
-    def of(cls, data: Cube | Points) -> "Layout":
+    def of(cls, data: Cube | Points, *, order: np.ndarray | None = None, guide: Points | None = None) -> "Layout":
+        """`order` says when each pixel of a cube was measured; scattered spectra are in order already.
+
+        Those lie on the grid that suits `guide`, another channel of the same spectra, so that all channels agree.
+        """
         if np.iscomplexobj(data.values):
             raise QpiStudioError("A reconstruction needs real values.")
         measured = np.isfinite(data.values).any(axis=0)
         if isinstance(data, Points):
-            measured &= np.isfinite(data.x + data.y)
+            measured &= (placed := np.isfinite(data.x + data.y))
         if measured.sum() < min(FEWEST_POINTS, measured.size if isinstance(data, Cube) else FEWEST_POINTS):
             raise QpiStudioError(
                 f"Too few points: {measured.sum()} were measured, and a reconstruction needs at least {FEWEST_POINTS}."
             )
         if isinstance(data, Points):
-            grid, positions = grid_for(np.c_[data.x, data.y][measured])
-        else:
-            grid = Grid(Frame((float(data.x[0]), float(data.y[0]))), data.pixel, measured.shape)
-            positions = grid.frame.to_scanner(np.argwhere(measured)[:, ::-1] * grid.pixel)
-        return cls(data, data.values[:, measured], positions, grid)
+            grid, positions = grid_for(np.c_[data.x, data.y][placed], (guide or data).values[:, placed])
+            return cls(data, data.values[:, measured], positions[measured[placed]], grid)
+        grid = Grid(Frame((float(data.x[0]), float(data.y[0]))), data.pixel, measured.shape)
+        rows, columns = np.argwhere(measured)[slice(None) if order is None else np.argsort(order[measured])].T
+        return cls(data, data.values[:, rows, columns], grid.frame.to_scanner(np.c_[columns, rows] * grid.pixel), grid)
 
-    def windowed(self, q_max: float | None, q_step: float | None) -> "Layout":
-        return replace(self, grid=q_window(self.grid, q_max=q_max, q_step=q_step))
+    def windowed(self, **window: Any) -> "Layout":
+        """On the grid of a window in q space; see `q_window`."""
+        return replace(self, grid=q_window(self.grid, **window))
+
+    def registered_drift(self, progress: Progress) -> np.ndarray:
+        """In nm, from matching the batches."""
+        pixels, frame = register_batches(self.values, self.sampling(), progress=progress), self.grid.frame
+        return frame.to_scanner(pixels * self.grid.pixel) - frame.origin_nm
 
     def without_drift(self, drift_nm: np.ndarray) -> "Layout":
-        return replace(self, positions=self.positions - drift_at(drift_nm, len(self.positions)))
+        return replace(self, positions=self.positions - drift_at(drift_nm, len(self.positions)), drift_nm=drift_nm)
 
     def sampling(self) -> Sampling:
         columns, rows = self.grid.indices(self.positions).T
@@ -77,9 +91,9 @@ class Layout:
         one_layer = replace(self.data, values=self.data.values[:1], energy=np.zeros(1), name="Spectra", unit="")
         return replace(self, data=one_layer).cube(counts).replace(steps=())
 
-    def faults(self, sampling: Sampling) -> list[str]:
+    def faults(self) -> list[str]:
         """What is wrong with the pattern. One that aliases outright is refused."""
-        notes, shape, pixel = [], self.grid.shape, np.array(self.grid.pixel)
+        notes, sampling, shape, pixel = [], self.sampling(), self.grid.shape, np.array(self.grid.pixel)
         if (gap := uncovered_share(sampling, shape)) > 0.02:
             notes.append(f"{100 * gap:.0f} % of the map is far from any point, and the verdict does not speak for it.")
         if isinstance(sampling, OffGridSampling):  # two waves in the window can be twice its half width apart

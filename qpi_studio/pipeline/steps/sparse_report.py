@@ -10,7 +10,7 @@ from qpi_studio.data.results import Column, Plot, Series, Table
 from qpi_studio.pipeline.report import Report
 from qpi_studio.science.sparse.validation import SIGNIFICANCE, is_enough
 
-METHOD_NAMES = {"learned": "Learned spectrum", "lasso": "LASSO"}
+METHOD_NAMES = {"learned": "Learned spectrum", "lasso": "LASSO", "pseudoinverse": "Pseudo-inverse"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,6 +40,10 @@ class ReconstructionReport(Report):
     def verdicts(self) -> tuple[str, ...]:
         return tuple("enough data" if enough else "not enough data" for enough in self.enough)
 
+    @property
+    def _compared(self) -> bool:
+        return self.method != "lasso" and bool(np.isfinite(self.lasso_error).any())
+
     def verdict(self) -> str:
         """The verdicts in one sentence."""
         good, count = int(self.enough.sum()), self.energy.size
@@ -58,8 +62,7 @@ class ReconstructionReport(Report):
         share = 100 * self.points / (nx * ny)
         sentences = [f"{METHOD_NAMES[self.method]}: {nx} × {ny} pixels from {self.points:,} points ({share:.3g} %)."]
         if self.done and np.isfinite(self.error).any():
-            compared = self.method != "lasso" and np.isfinite(self.lasso_error).any()
-            beside = f" (LASSO: {np.nanmean(self.lasso_error):.1%})" if compared else ""
+            beside = f" (LASSO: {np.nanmean(self.lasso_error):.1%})" if self._compared else ""
             error = f"Held-out error {np.nanmean(self.error):.1%} of the variance{beside}.".replace("%", " %")
             sentences = [self.verdict(), *sentences, error]
         if self.drift_nm is not None:
@@ -83,7 +86,7 @@ class ReconstructionReport(Report):
             errors = [
                 Series(METHOD_NAMES[self.method], self.energy, self.error, "line" if self.energy.size > 1 else "points")
             ]
-            if self.method != "lasso":
+            if self._compared:
                 errors.append(
                     Series("LASSO", self.energy, self.lasso_error, "dashes" if self.energy.size > 1 else "points")
                 )
@@ -106,8 +109,8 @@ class ReconstructionReport(Report):
             Column(self.sweep, self.energy_unit, self.energy),
             Column("verdict", "", np.array(self.verdicts)),
             Column("held-out error", "", self.error),
-            *([] if self.method == "lasso" else [Column("LASSO's error", "", self.lasso_error)]),
+            *[Column("LASSO's error", "", self.lasso_error)] * self._compared,
             Column("p value", "", self.p_value),
-            Column("LASSO's λ", "standard deviations", self.lambdas),
+            *[Column("LASSO's λ", "standard deviations", self.lambdas)] * bool(np.isfinite(self.lambdas).any()),
         )
         return {"Verdicts": Table(columns)}

@@ -45,13 +45,24 @@ def structure(values: np.ndarray, sampling: Sampling, smoother: Smoother, tick: 
     return scores
 
 
-def energy_basis(values: np.ndarray, sampling: Sampling, smoother: Smoother, tick: Tick) -> np.ndarray:
-    """Orthonormal columns, in order of energy, that span every combination of layers with spatial structure.
+def energy_basis(
+    values: np.ndarray, sampling: Sampling, smoother: Smoother, tick: Tick
+) -> tuple[np.ndarray, np.ndarray]:
+    """Columns, in order of energy, that span every combination of layers with spatial structure.
 
     They are the strongest principal components, turned so that each is centred on one energy. A dispersing ring
     is then still one ring in each component, where a principal component would hold all of them.
+
+    Returns
+    -------
+    basis : (energy, component) array
+    reduced : (component, point) array, such that basis @ reduced is `values` less some noise
     """
-    variances, axes = np.linalg.eigh(values @ values.T.astype(float) / values.shape[1])
+    covariance = values @ values.T.astype(float) / values.shape[1]
+    # A layer's noise is what the other layers cannot predict. Made equal in all, it no longer outranks weak signals.
+    noise = np.diag(np.linalg.inv(covariance + 0.01 * np.eye(len(values)))).astype(np.float32)[:, None] ** -0.5
+    even = values / noise
+    variances, axes = np.linalg.eigh(covariance / noise / noise.T)
     axes = axes[:, ::-1].astype(np.float32)
     rank = int(np.sum(variances > 1e-5 * variances.max()))
     count = min(rank, 12)
@@ -59,7 +70,7 @@ def energy_basis(values: np.ndarray, sampling: Sampling, smoother: Smoother, tic
         probes = slice(None, None, -(-len(values) // 32))
         whole = structure(values[probes], sampling, smoother, tick).sum()
         while count < rank:
-            rest = values[probes] - (axes[probes, :count] @ axes[:, :count].T) @ values
+            rest = values[probes] - (noise[probes] * axes[probes, :count] @ axes[:, :count].T) @ even
             left = structure(rest, sampling, smoother, tick)
             chance = np.linalg.norm(rest.var(axis=1)) / np.sqrt(np.prod(sampling.shape)) / 5
             if left.sum() < max(LOST * whole, 2 * chance):
@@ -67,4 +78,5 @@ def energy_basis(values: np.ndarray, sampling: Sampling, smoother: Smoother, tic
             count = min(rank, count + count // 3)
     kept = axes[:, :count]
     basis = kept @ np.linalg.eigh(kept.T * np.arange(len(values)) @ kept)[1]
-    return (basis * np.sign(basis[np.abs(basis).argmax(axis=0), np.arange(count)])).astype(np.float32)
+    basis = basis.astype(np.float32)
+    return noise * basis, basis.T @ even

@@ -7,9 +7,13 @@ import scipy
 
 from qpi_studio.data.cube import Frame
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.science.sparse.reconstruction import Layers
+from qpi_studio.science.sparse.sampling import OffGridSampling
+from qpi_studio.science.sparse.smoothing import half_plane_q
+from qpi_studio.science.sparse.spectrum import power_of
 
 SNAP = 0.05  # of a pixel: positions this close to a lattice differ from it only by the rounding in the file
-PIXELS_PER_SPACING = 4  # for points on no lattice; it makes them 6 % of the pixels
+PIXELS_PER_SPACING, FINEST_PER_SPACING = 3, 8  # points on no lattice are 11 % to 1.6 % of the pixels
 MOST_PIXELS = 2048**2
 
 
@@ -26,9 +30,10 @@ class Grid:
         return self.frame.from_scanner(positions) / self.pixel
 
 
-def grid_for(positions: np.ndarray) -> tuple[Grid, np.ndarray]:
+def grid_for(positions: np.ndarray, values: np.ndarray | None = None) -> tuple[Grid, np.ndarray]:
     """The pixel lattice that rows of (x, y) were drawn from, or else a fine grid over them.
 
+    That grid reaches the highest q at which `values`, indexed (energy, point), show a signal.
     Returns the grid, and the positions rid of their rounding if they lie on it.
     """
     if grid := _lattice_of(np.unique(positions, axis=0)):
@@ -36,16 +41,27 @@ def grid_for(positions: np.ndarray) -> tuple[Grid, np.ndarray]:
     low, size = positions.min(axis=0), np.ptp(positions, axis=0)
     if not size.all():
         raise QpiStudioError("The spectra lie along one line, so they make no map.")
-    pixel = max(float(np.sqrt(size.prod() / len(positions))) / PIXELS_PER_SPACING, float(size.max()) / 1024)
+    spacing = float(np.sqrt(size.prod() / len(positions)))
+    pixel = spacing / PIXELS_PER_SPACING
+    if values is not None:
+        pixel = min(pixel, np.pi / (1.15 * _highest_q(positions - low, values, spacing) or np.pi / pixel))
+    pixel = max(pixel, float(size.max()) / 1024)
     nx, ny = (scipy.fft.next_fast_len(int(n) + 1, real=True) for n in np.ceil(size / pixel))
     pixel = float((size / (nx - 1, ny - 1)).max())
     return Grid(Frame(tuple(low.tolist())), (pixel, pixel), (ny, nx)), positions
 
 
-def q_window(grid: Grid, *, q_max: float | None, q_step: float | None) -> Grid:
-    """The grid whose transform reaches ±`q_max` in steps of `q_step`. None keeps that of `grid`."""
-    if q_max is None and q_step is None:
+def q_window(
+    grid: Grid, *, q_max: float | None = None, q_step: float | None = None, q_pixels: int | None = None
+) -> Grid:
+    """The grid whose transform reaches ±`q_max` in `q_pixels` steps of `q_step`, given at most two of those.
+
+    What they leave open stays as in `grid`: the step if possible, else the range.
+    """
+    if q_max is None and q_step is None and q_pixels is None:
         return grid
+    if q_max and q_pixels:
+        q_step = 2 * q_max / q_pixels
     extent = np.multiply(grid.pixel, grid.shape[::-1])
     field = extent if q_step is None else np.full(2, 2 * np.pi / q_step)
     if (field < 0.99 * extent).any():
@@ -53,11 +69,27 @@ def q_window(grid: Grid, *, q_max: float | None, q_step: float | None) -> Grid:
             f"A q step of {q_step:.4g} repeats the map every {field[0]:.4g}, but the points span {extent.max():.4g}. "
             f"Choose a step of at most {2 * np.pi / extent.max():.4g}."
         )
-    counts = np.rint(field / (grid.pixel if q_max is None else np.pi / q_max))
+    counts = np.full(2, q_pixels) if q_pixels else np.rint(field / (np.pi / q_max if q_max else np.array(grid.pixel)))
     if counts.prod() > MOST_PIXELS or counts.max() < 4:
         raise QpiStudioError(f"This q range and step give {counts[0]:.0f} × {counts[1]:.0f} pixels; use 4 to 2048.")
     nx, ny = np.maximum(counts, 1).astype(int).tolist()
     return Grid(grid.frame, (float(field[0] / nx), float(field[1] / ny)), (ny, nx))
+
+
+def _highest_q(offsets: np.ndarray, values: np.ndarray, spacing: float) -> float:
+    """The largest |qx| or |qy| with a sharp peak or a broad excess of power that chance cannot explain."""
+    pixel = max(spacing / FINEST_PER_SPACING, float(offsets.max()) / 1024)
+    nx, ny = (scipy.fft.next_fast_len(int(n) + 2, real=True) for n in offsets.max(axis=0) / pixel)
+    sampling = OffGridSampling(offsets[:, 1] / pixel, offsets[:, 0] / pixel, (ny, nx))
+    layers = np.nan_to_num(Layers.of(values[:: -(-len(values) // 8)], sampling).values)
+    q, highest = half_plane_q((ny, nx), (pixel, pixel)), 0.0
+    for layer in layers[layers.any(axis=1)]:
+        power = power_of(sampling.adjoint(layer))
+        power /= power.mean()
+        broad = scipy.ndimage.gaussian_filter(np.minimum(power, 8), 4, mode=("wrap", "mirror"))
+        found = q[(power > 20) | (broad > 1.8)]
+        highest = max(highest, np.abs([found.real, found.imag]).max(initial=0))
+    return highest
 
 
 def _lattice_of(positions: np.ndarray) -> Grid | None:

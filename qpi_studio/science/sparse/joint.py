@@ -15,16 +15,17 @@ from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.sparse import components
 from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso
-from qpi_studio.science.sparse.learning import FEWEST_ROUNDS, finish, learn
+from qpi_studio.science.sparse.learning import FEWEST_ROUNDS, MOST_ROUNDS, finish, learn
 from qpi_studio.science.sparse.reconstruction import Layers, Reconstruction
 from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps
 from qpi_studio.science.sparse.smoothing import Smoother, Symmetry
 from qpi_studio.science.sparse.validation import held_out_error, split_folds, trust
 
-LARGEST_GROUP = 20  # components that are learned together; the cost grows as its square
+LARGEST_GROUP = 20  # components that are learned together; the cost grows as its square, so many make smaller groups
 GROUP_VALUES = 2**27  # bounds a group's covariance at every q to 256 MB
-HELD_OUT = 2000  # points that suffice for choices and verdicts
+HELD_OUT = 2000  # points that suffice for choices, and for the verdict on a clear signal
 FOLD_WORK = 3e6  # pixels × components that further folds may cost, which is a few seconds
+ROUND_WORK = 3e7  # likewise for rounds beyond the fourth, which gain little
 
 
 def reconstruct_jointly(
@@ -90,14 +91,17 @@ class _Block:
 
     def solve(self, fold_count: int, seed: int, compare: bool) -> None:
         folds = split_folds(self.sampling.count, folds=fold_count, seed=seed)
-        folds = folds[: -(-HELD_OUT * len(folds) // self.sampling.count)]
-        canvas = self._choose_edges(folds[: max(1, self._affordable(12))])
+        canvas, error = self._choose_edges(self._leading(folds, HELD_OUT, 12))
         smoother = self.smoother(canvas.shape)
-        basis = components.energy_basis(self.values, self.sampling, self.smoother(self.sampling.shape), self.tick)
-        reduced, count = basis.T @ self.values, basis.shape[1]
-        folds = folds[: max(1, self._affordable(count + len(basis) / 8))]
-        largest = int(np.clip(np.sqrt(GROUP_VALUES / np.prod(canvas.shape)), 1, LARGEST_GROUP))
+        basis, reduced = components.energy_basis(
+            self.values, self.sampling, self.smoother(self.sampling.shape), self.tick
+        )
+        count = len(reduced)
+        # The weaker the signal, the more held-out points it takes to prove it.
+        folds = self._leading(folds, HELD_OUT * max(1, 0.3 / max(1 - error, 0.01)), count + len(basis) / 8)
+        largest = int(max(1, min(np.sqrt(GROUP_VALUES / np.prod(canvas.shape)), LARGEST_GROUP, 6 + 400 / count)))
         groups = np.array_split(np.arange(count), -(-count // largest))
+        most_rounds = int(np.clip(ROUND_WORK / count / np.prod(canvas.shape), FEWEST_ROUNDS + 1, MOST_ROUNDS))
         maps = np.zeros((count, *self.sampling.shape), np.float32)
         predicted, done = np.empty_like(reduced), np.zeros(count)  # `done` is the share of each component's work
 
@@ -105,7 +109,7 @@ class _Block:
             def show(rounds: int, signal: np.ndarray) -> None:
                 maps[group], done[group] = self._maps(signal, canvas), 1 - 0.75**rounds
 
-            learned = learn(reduced[group], canvas, folds, smoother, tick=tick, show=show)
+            learned = learn(reduced[group], canvas, folds, smoother, tick=tick, show=show, most_rounds=most_rounds)
             predicted[group] = learned.predicted
             maps[group] = self._maps(finish(reduced[group], canvas, learned, smoother, tick=tick), canvas)
             done[group] = 1
@@ -133,8 +137,10 @@ class _Block:
             image = np.tensordot(trust(measured, guess) * weights, maps, 1)
             self.result.maps[index] = self.layers.restored(index, image)
 
-    def _affordable(self, component_count: float) -> int:
-        return int(FOLD_WORK / component_count / (1.2 * np.prod(self.sampling.shape) + 8000))
+    def _leading(self, folds: list[np.ndarray], points: float, component_count: float) -> list[np.ndarray]:
+        """As many folds as hold out this many points, if they are affordable, and at least one."""
+        affordable = FOLD_WORK / component_count / (1.2 * np.prod(self.sampling.shape) + 8000)
+        return folds[: max(1, int(min(affordable, np.ceil(points * len(folds) / self.sampling.count))))]
 
     def _maps(self, signal: np.ndarray, canvas: Sampling) -> np.ndarray:
         ny, nx = self.sampling.shape
@@ -146,8 +152,8 @@ class _Block:
             maps[index] = self.layers.restored(index, image)
         return replace(self.result, maps=maps)
 
-    def _choose_edges(self, folds: Sequence[np.ndarray]) -> Sampling:
-        """Pad the map, unless its clearest layer is predicted better with opposite edges joined."""
+    def _choose_edges(self, folds: Sequence[np.ndarray]) -> tuple[Sampling, float]:
+        """Pad the map, unless its clearest layer is predicted better with opposite edges joined. Also its error."""
         probes = np.arange(0, len(self.values), -(-len(self.values) // 16))
         scores = components.structure(self.values[probes], self.sampling, self.smoother(self.sampling.shape), self.tick)
         clearest = probes[[scores.argmax()]]
@@ -159,10 +165,12 @@ class _Block:
                     self.progress(0.0, "Learning the spectrum", preview)
 
             layer, smoother = self.values[clearest], self.smoother(canvas.shape)
-            return learn(layer, canvas, folds, smoother, tick=self.tick, show=show, most_rounds=5).error
+            learned = learn(layer, canvas, folds, smoother, tick=self.tick, show=show, most_rounds=5)
+            return held_out_error(layer, learned.predicted)
 
         padded = self.sampling.padded()
-        return padded if 0.99 * error(padded) <= error(self.sampling) else self.sampling
+        apart, joined = error(padded), error(self.sampling)
+        return (padded, apart) if 0.99 * apart <= joined else (self.sampling, joined)
 
 
 def _run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:

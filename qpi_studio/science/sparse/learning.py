@@ -35,7 +35,7 @@ def learn(
     *,
     tick: Tick,
     show: Callable[[int, np.ndarray], None],
-    most_rounds: int = MOST_ROUNDS,
+    most_rounds: int,
 ) -> Learned:
     """Learn once for each fold, without its points, until the held-out error stops falling.
 

@@ -1,13 +1,15 @@
 """What every reconstructor shares: the background that it takes off first, and the result that it fills in."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
+import scipy
 
 from qpi_studio.data.progress import Progress, silent
-from qpi_studio.science.sparse.lasso import cross_validate_lasso, solve_lasso
-from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps
+from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso, solve_lasso
+from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps, to_spectrum
 from qpi_studio.science.sparse.validation import held_out_error, p_value, split_folds
 
 FEWEST_POINTS = 30
@@ -50,10 +52,19 @@ class Layers:
 def _background(values: np.ndarray, design: np.ndarray) -> np.ndarray:
     """A plane where the map is clearly tilted. Otherwise the mean, since a chance tilt is not sparse in q."""
     centre, mean = design.mean(axis=0), values.mean()
-    slopes = np.linalg.lstsq(design[:, 1:] - centre[1:], values - mean)[0]
-    if np.var(design[:, 1:] @ slopes) <= (0.02 + 14 / values.size) * values.var():
+    offsets = design[:, 1:] - centre[1:]
+    slopes = np.linalg.lstsq(offsets.T @ offsets, (values - mean) @ offsets)[0]
+    if np.var(offsets @ slopes) <= (0.02 + 14 / values.size) * values.var():
         return np.array([mean, 0, 0])
     return np.array([mean - centre[1:] @ slopes, *slopes])
+
+
+def ripple_variance(maps: np.ndarray) -> np.ndarray:
+    """The variance of each (y, x) layer about its mean and tilt; NaN if it has too few pixels."""
+    rows, columns = np.indices(maps.shape[1:]).reshape(2, -1)
+    everywhere = Sampling(rows, columns, (maps.shape[1], maps.shape[2]))
+    each = (Layers.of(image.reshape(1, -1), everywhere) for image in maps)
+    return np.array([layer.scale[0] ** 2 if np.isfinite(layer.plane).all() else np.nan for layer in each])
 
 
 @dataclass(frozen=True)
@@ -102,21 +113,63 @@ def reconstruct_lasso(
     progress : Progress
         Its previews are the `Reconstruction` so far.
     """
+    found = np.full(len(values), np.nan)
+
+    def solve(index: int, known: np.ndarray, at: Sampling, tick: Tick) -> tuple[np.ndarray, np.ndarray]:
+        groups, given = split_folds(known.size, folds=folds, seed=seed), penalties[index] if penalties else None
+        found[index], predicted = cross_validate_lasso(known, at, groups, penalty=given, tick=tick)
+        return solve_lasso(known, at, found[index], tick=tick).spectrum, predicted
+
+    result = _layer_by_layer(values, sampling, solve, "LASSO", progress)
+    return replace(result, penalty=found, lasso_error=result.error)
+
+
+def reconstruct_pseudoinverse(
+    values: np.ndarray, sampling: Sampling, *, folds: int = 10, seed: int = 0, progress: Progress = silent
+) -> Reconstruction:
+    """The conventional transform, cross-validated like `reconstruct_lasso`. On pixels, it leaves the holes flat."""
+
+    def solve(index: int, known: np.ndarray, at: Sampling, tick: Tick) -> tuple[np.ndarray, np.ndarray]:
+        predicted = np.empty_like(known)
+        for fold in split_folds(known.size, folds=folds, seed=seed):
+            predicted[fold] = at.subset(fold).forward(pseudoinverse(known[~fold], at.subset(~fold), tick))
+        return pseudoinverse(known, at, tick), predicted
+
+    return _layer_by_layer(values, sampling, solve, "Pseudo-inverse", progress)
+
+
+def pseudoinverse(values: np.ndarray, sampling: Sampling, tick: Tick) -> np.ndarray:
+    """The smallest spectrum among those that fit best, by LSQR. Its 60 steps leave out the tiniest singular values."""
+    shape = sampling.shape
+
+    def forward(image: np.ndarray) -> np.ndarray:
+        tick()
+        return sampling.forward(to_spectrum(image.astype(np.float32).reshape(shape)))
+
+    def adjoint(at_points: np.ndarray) -> np.ndarray:
+        return to_maps(sampling.adjoint(at_points), shape).ravel()
+
+    size = sampling.count, shape[0] * shape[1]
+    operator = scipy.sparse.linalg.LinearOperator(size, forward, adjoint, dtype=np.float32)
+    image = scipy.sparse.linalg.lsqr(operator, values, atol=1e-5, btol=1e-4, iter_lim=60)[0]
+    return to_spectrum(image.astype(np.float32).reshape(shape))
+
+
+def _layer_by_layer(
+    values: np.ndarray,
+    sampling: Sampling,
+    solve: Callable[[int, np.ndarray, Sampling, Tick], tuple[np.ndarray, np.ndarray]],
+    name: str,
+    progress: Progress,
+) -> Reconstruction:
+    """`solve` gives a layer's spectrum, and its points as predicted when they were held out."""
     layers = Layers.of(values, sampling)
     result = Reconstruction.begun(layers)
     for index in np.flatnonzero(layers.scale).tolist():
-        share, message = index / len(values), f"LASSO, layer {index + 1} of {len(values)}"
-
-        def tick(share: float = share, message: str = message) -> None:
-            progress(share, message)
-
+        message = f"{name}, layer {index + 1} of {len(values)}"
         known, at = layers.measured(index)
-        given = None if penalties is None else penalties[index]
-        groups = split_folds(known.size, folds=folds, seed=seed)
-        penalty, predicted = cross_validate_lasso(known, at, groups, penalty=given, tick=tick)
-        spectrum = solve_lasso(known, at, penalty, tick=tick).spectrum
+        spectrum, predicted = solve(index, known, at, partial(progress, index / len(values), message))
         result.maps[index] = layers.restored(index, to_maps(spectrum, at.shape))
         result.score(index, known, predicted)
-        result.penalty[index], result.lasso_error[index] = penalty, result.error[index]
         progress((index + 1) / len(values), message, result)
     return result

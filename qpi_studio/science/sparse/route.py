@@ -11,10 +11,6 @@ from qpi_studio.data.progress import Progress, silent
 NEIGHBOURS = 10
 
 
-def route_length(points: np.ndarray) -> float:
-    return float(np.hypot(*np.diff(points, axis=0).T).sum())
-
-
 def short_route(points: np.ndarray, start: np.ndarray, *, progress: Progress = silent) -> np.ndarray:
     """The order in which to visit rows of (x, y), beginning with the one nearest to `start`."""
     if len(points) < 4:
@@ -54,11 +50,9 @@ def _greedy_tour(points: np.ndarray, progress: Progress) -> np.ndarray:
 
 
 def _two_opt(points: np.ndarray, tour: np.ndarray, progress: Progress) -> np.ndarray:
-    """Swap pairs of links while that shortens the loop. A new link joins a point to one of its near neighbours."""
-    count, xy = len(tour), points.tolist()
-    lengths, near = (
-        found.tolist() for found in scipy.spatial.KDTree(points).query(points, k=min(NEIGHBOURS + 1, count))
-    )
+    """Swap pairs of links while that shortens the loop. One new link must be shorter than an old one."""
+    count, xy, tree = len(tour), points.tolist(), scipy.spatial.KDTree(points)
+    lengths, near = (found.tolist() for found in tree.query(points, k=min(NEIGHBOURS, count)))
     place = np.argsort(tour)
 
     def reverse(first: int, last: int) -> None:
@@ -76,6 +70,8 @@ def _two_opt(points: np.ndarray, tour: np.ndarray, progress: Progress) -> np.nda
         for way in (1, -1):
             b = tour.item((at + way) % count)
             old = dist(xy[a], xy[b])
+            while lengths[a][-1] < old and len(near[a]) < count:  # a long link has more rivals
+                lengths[a], near[a] = (found.tolist() for found in tree.query(xy[a], k=min(2 * len(near[a]), count)))
             for new, c in zip(lengths[a], near[a], strict=True):
                 if new >= old:
                     break
