@@ -1,6 +1,7 @@
 """One action for a paper: the multi-panel figure, every table, and the methods paragraph."""
 
 import io
+from dataclasses import replace
 from pathlib import Path
 from string import ascii_lowercase
 
@@ -17,6 +18,7 @@ from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import Figure
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits import CompareSamples
+from qpi_studio.pipeline.fits.band_overlay import LABEL
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.publication import Publication
 
@@ -26,6 +28,12 @@ def panels(analysis: Analysis, energy_v: float) -> list[Drawing]:
     recipe, layer = analysis.recipe, analysis.last.layers(0)
     style = Figure(q_unit="2π/a" if layer.lattice else "rad/nm", energy_v=energy_v)
     drawings = [drawing_of(analysis, style.replace(view="q" if layer.space == "q" else "map"))]
+    # A model's lines would hide the very features that they match, so they cover only the left half of the map.
+    halved = (
+        replace(one, x=np.where(one.x > 0, np.nan, one.x)) if one.label == LABEL else one
+        for one in drawings[0].overlays
+    )
+    drawings[0] = replace(drawings[0], overlays=tuple(halved))
     cuts = dict.fromkeys(recipe.cut(name).name for fit in recipe.fits for name in fit.cut_names())
     drawings += [drawing_of(analysis, style.replace(view="cut", cut=name)) for name in cuts]
     fits: list[Fit] = [fit for fit in recipe.fits if isinstance(fit, CompareSamples)]

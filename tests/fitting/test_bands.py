@@ -62,6 +62,14 @@ def test_both_halves_of_a_dirac_cone_are_fitted():
     assert np.nanmin(fit.plots()["Dispersion"].series[0].y) < -0.4
 
 
+def test_the_set_point_effect_is_recognised():
+    settings = {"pixels": 128, "pixel_nm": 0.47, "layers": 11, "last_v": 0.3, "broadening_ev": 0.005, "noise": 0.3}
+    grid = qs.simulation_preset("surface-state", setpoint_v=0.1, defect_percent=0.1, **settings).run()
+    fit = fit_band(transformed(grid.conductance))
+    assert_near(fit["mass"], MASS, 0.008)
+    assert_near(fit["setpoint"], 0.1, 0.01)
+
+
 def test_one_layer_needs_a_fixed_parameter():
     layer = transformed(silver().layers(4))
     with pytest.raises(qs.QpiStudioError, match="Fix one"):

@@ -12,7 +12,7 @@ from qpi_studio.science.bands import BANDS, TightBinding
 from qpi_studio.science.fitting.contours import doping, doping_from_tc
 from qpi_studio.science.fitting.dispersion import fit_crossings
 from qpi_studio.science.fitting.result import Crossings
-from qpi_studio.science.fitting.ripples import Mixture
+from qpi_studio.science.fitting.ripples import Mixture, path_to
 from tests.fitting import toys
 from tests.fitting.cases import A_NM, simulated_cuprate, toy_cuprate
 
@@ -83,6 +83,21 @@ def test_normalised_maps_give_the_same_band(kind):
     q = transformed(ratio.layers(np.flatnonzero(ratio.energy > 1e-9 if kind == "Z" else np.abs(ratio.energy) > 1e-9)))
     fit = fit_fermi_surface(q.replace(steps=(qs.Normalize(kind=kind).record(), *q.steps)), gap_ev=0)
     assert fit["e0"].value == pytest.approx(E0, abs=0.002)
+
+
+def test_the_set_point_effect_is_recognised():
+    settings = {"pixels": 160, "pixel_nm": A_NM / 2, "first_v": -0.03, "last_v": 0.03, "layers": 5, "noise": 0.3}
+    grid = qs.Simulation(e0_ev=E0, broadening_ev=0.006, phase_deg=-30, setpoint_v=0.11, **settings).run()
+    fit = fit_fermi_surface(transformed(grid.conductance), gap_ev=0)
+    assert fit["e0"].value == pytest.approx(E0, abs=0.002)
+    assert fit["setpoint"].value == pytest.approx(0.11, abs=0.02)
+
+
+@given(bias=st.floats(0.01, 1), sign=st.sampled_from([1, -1]))
+def test_the_path_to_the_set_point_gives_the_mean_along_the_real_axis(bias, sign):
+    energy, weights = path_to(sign * bias)
+    assert (energy.imag > 0).all()
+    assert weights @ energy**2 == pytest.approx(bias**2 / 3, rel=1e-6)
 
 
 def test_the_mixture_of_n_is_the_mean_from_zero():

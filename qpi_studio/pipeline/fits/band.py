@@ -37,7 +37,7 @@ class BandSettings(Fit):
     """What all fits of a band share."""
 
     lattice_nm: float | None = lattice_setting()
-    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V")
+    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V", empty="all")
     free: tuple[str, ...] = setting(
         (), "Free", "Parameters to fit. Empty frees e0 of a tight-binding band, and all of another.", advanced=True
     )
@@ -97,6 +97,15 @@ class PatternSettings(BandSettings):
         advanced=True,
     )
 
+    setpoint_v: float | None = setting(
+        None,
+        "Set-point bias",
+        "Where the fit of the set-point effect starts. Zero leaves the effect out, and empty looks for it.",
+        unit="V",
+        ge=-10,
+        le=10,
+        advanced=True,
+    )
     use_denoised: bool = setting(
         False,
         "Fit the denoised values",
@@ -110,6 +119,7 @@ class PatternSettings(BandSettings):
         crystal.check_cube(cube)
         options: dict[str, Any] = {
             "line_error_px": DENOISED_LINE_ERROR_PX * is_denoised(cube),
+            "setpoint_v": self.setpoint_v,
             "progress": _steady(progress, self.name),
         }
         if isinstance(band, Parabola | Dirac):
@@ -158,8 +168,10 @@ class BandFit(PatternSettings):
 
     name: str = setting("Band", "Name", "Names the fit in tables and file names.", min_length=1)
     model: Model | None = setting(None, "Model", "Automatic takes the preset's, or a parabola.")
-    band: Preset | None = setting(None, "Preset", "Gives the values of the parameters that are not free.")
-    peaks: str | None = setting(None, "Peaks", "The name of a peak fit to follow. Empty fits the whole pattern.")
+    band: Preset | None = setting(None, "Preset", "Gives the values of the parameters that are not free.", empty="none")
+    peaks: str | None = setting(
+        None, "Peaks", "The name of a peak fit to follow. Empty fits the whole pattern.", empty="none"
+    )
     branch: Literal["q/2", "(π,π) - q/2", "(π,0) - q/2", "(0,π) - q/2"] | None = setting(
         None, "k is", "Which copy of the band the peaks belong to. Automatic takes the best fit.", advanced=True
     )
@@ -172,6 +184,7 @@ class BandFit(PatternSettings):
         return {
             "lattice_nm": lattice,
             "gap_ev": lattice and not self.peaks,
+            **dict.fromkeys(("setpoint_v", "use_denoised"), not self.peaks),
             "branch": lattice and bool(self.peaks),
         }.get(name, True)
 

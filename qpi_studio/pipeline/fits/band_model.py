@@ -16,7 +16,7 @@ MOST_HOPPINGS = 8
 
 
 def lattice_setting() -> Any:
-    return setting(None, "Lattice constant", "Empty takes the preset's.", unit="nm", gt=0)
+    return setting(None, "Lattice constant", "Empty takes the preset's.", unit="nm", gt=0, empty="the preset's")
 
 
 def chosen_band(model: Model | None, preset: str | None, values: Mapping[str, float], lattice_nm: float | None) -> Band:

@@ -34,7 +34,10 @@ def band_estimates(fitted: FittedBand, scale_error: float) -> dict[str, Estimate
     for name, (quantity, unit) in quantities.items():
         value, error, slope = fitted.derived(quantity)
         estimates[name] = Estimate(float(value), error, unit, abs(slope) * scale_error)
-    return estimates | {name: Estimate(value, error, "eV") for name, (value, error) in fitted.extras.items()}
+    return estimates | {
+        name: Estimate(value, error, "V" if name == "setpoint" else "eV")
+        for name, (value, error) in fitted.extras.items()
+    }
 
 
 def zone_plot(band: TightBinding, *points: Series) -> Plot:

@@ -9,7 +9,7 @@ from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
-from qpi_studio.pipeline.cuts import CUT_UNIT, Cut, LineCut
+from qpi_studio.pipeline.cuts import Cut, LineCut
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.fits.peak_report import PeakReport
 from qpi_studio.pipeline.fits.peaks import PeakSettings
@@ -78,7 +78,7 @@ class FamilyFit(PeakSettings):
         45.0, "Spread", "From the first cut to the last, anticlockwise.", unit="°", ge=-360, le=360
     )
     spacing: float | None = setting(
-        None, "Spacing", "To the left of the cut. Empty takes its width, or two pixels.", unit=CUT_UNIT
+        None, "Spacing", "To the left of the cut, in the cut's unit. Empty takes its width, or two pixels."
     )
 
     def applies(self, name: str) -> bool:

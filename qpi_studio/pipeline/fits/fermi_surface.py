@@ -58,7 +58,9 @@ class FermiSurfaceFit(PatternSettings):
         None, "Energies", "Use only the layers in this range. Empty takes those within 50 mV of zero.", unit="V"
     )
     cuts: int = setting(9, "Cuts in the fan", "Between the antinode and the node.", ge=2, le=45)
-    tc_k: float | None = setting(None, "Tc", "Gives the Presland and Ando dopings for comparison.", unit="K", ge=0)
+    tc_k: float | None = setting(
+        None, "Tc", "Gives the Presland and Ando dopings for comparison.", unit="K", ge=0, empty="unknown"
+    )
     tc_max_k: float = setting(35.0, "Highest Tc", "The top of the family's dome.", unit="K", gt=0)
     ando_curvature: float = setting(
         CURVATURES["Ando"],
@@ -82,7 +84,7 @@ class FermiSurfaceFit(PatternSettings):
     def applies(self, name: str) -> bool:
         if name in ("tc_max_k", "ando_curvature"):
             return self.tc_k is not None
-        return name not in ("gap_ev", "use_denoised") or self.method == "pattern"
+        return name not in ("gap_ev", "setpoint_v", "use_denoised") or self.method == "pattern"
 
     def run(self, analysis: "Analysis", progress: Progress) -> FermiReport:
         return self.to(analysis.q, progress)

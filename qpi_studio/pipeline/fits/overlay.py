@@ -36,7 +36,7 @@ class ModelOverlay(Fit):
 
     name: str = setting("Model", "Name", "Names the overlay.", min_length=1)
     model: Model | None = setting(None, "Model", "Automatic takes the preset's, or a parabola.")
-    band: Preset | None = setting(None, "Preset", "Gives the values that are not changed.")
+    band: Preset | None = setting(None, "Preset", "Gives the values that are not changed.", empty="none")
     lattice_nm: float | None = lattice_setting()
     show: Literal["2k", "jdos", "t-matrix"] = setting(
         "2k", "Show", "The lines q = 2k, the joint density of states, or the pattern of a point defect."

@@ -95,7 +95,7 @@ class PeakReport(Report):
 
     def profile(self, energy: float) -> tuple[Plot, Plot]:
         """The layer nearest to an energy with its fit, and the residual."""
-        section, layer = self.section, self._layer(energy)
+        section, layer = self.section, self.layer(energy)
         x, data, model = section.position, section.values[layer], self.model[layer]
         curves = Series("Data", x, data, "points"), Series("Fit", x, model)
         background = Series("Background", x, self.background[layer], "dashes")
@@ -121,11 +121,11 @@ class PeakReport(Report):
         return self.profile(energy)[0].series[1:] if name == self.cut else ()
 
     def on_map(self, space: Space, energy: float) -> tuple[Series, ...]:
-        layer = self._layer(energy)
+        layer = self.layer(energy)
         if space != self.section.space or not self.accepted[:, layer].any():
             return ()
         x, y = self.points_at(self.values["position"][self.accepted[:, layer], layer]).T
         return (Series("Peaks", x, y, "points"),)
 
-    def _layer(self, energy: float) -> int:
+    def layer(self, energy: float) -> int:
         return int(np.abs(self.section.energy - energy).argmin())

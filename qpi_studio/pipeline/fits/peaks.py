@@ -30,7 +30,7 @@ BACKGROUNDS = ("none", "constant", "linear", "quadratic")
 class PeakSettings(Fit):
     """What the fits along one cut and along a family of cuts share."""
 
-    cut: str = setting("", "Cut", "The name of the cut to fit. Empty takes the first.")
+    cut: str = setting("", "Cut", "The name of the cut to fit. Empty takes the first.", empty="the first")
     shape: Literal["lorentzian", "gaussian", "voigt", "cusp"] = setting(
         "lorentzian", "Line shape", "The cusp is the one-sided QPI edge: its position is 2k, which the maximum is not."
     )
@@ -38,8 +38,10 @@ class PeakSettings(Fit):
         "linear", "Background", "What lies under the peaks, within the fitted window."
     )
     count: int = setting(1, "Peaks", "How many of the clearest features to follow when none is clicked.", ge=1, le=8)
-    position_range: Pair | None = setting(None, "Positions", "Use only this part of the cut, in the cut's unit.")
-    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V")
+    position_range: Pair | None = setting(
+        None, "Positions", "Use only this part of the cut, in the cut's unit.", empty="all"
+    )
+    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V", empty="all")
     seeds: tuple[Pair, ...] = setting(
         (), "Starting points", "One (position, energy) on each feature to follow.", advanced=True, max_length=8
     )

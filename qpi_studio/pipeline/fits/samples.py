@@ -35,7 +35,9 @@ class CompareSamples(Fit):
     name: str = setting("Samples", "Name", "Names the fit in tables and file names.", min_length=1)
     reference: str = setting("Reference", "Reference", "What to call this measurement.", min_length=1)
     peaks: tuple[str, ...] = setting((), "Peaks", "The peak fits that give the rigid shift.", advanced=True)
-    band: str | None = setting(None, "Band", "The band, Fermi-surface or octet fit whose results are compared.")
+    band: str | None = setting(
+        None, "Band", "The band, Fermi-surface or octet fit whose results are compared.", empty="none"
+    )
     variable: Literal["doping", "Tc", "temperature", "field"] = setting(
         "doping", "Varied", "What differs between the samples. Tc is plotted as the doping by Ando's formula."
     )

@@ -22,6 +22,12 @@ TRENDS = {
 }
 
 
+def _first_quadrant(series: Series) -> Series:
+    """Nearly equal Fermi surfaces can be told apart only on a larger scale."""
+    inside = np.where((series.x >= 0) & (series.y >= 0), 1, np.nan)
+    return replace(series, x=series.x * inside, y=series.y * inside)
+
+
 @dataclass(frozen=True, eq=False)
 class Branch:
     """One peak along one cut, and how far it lies above the reference's in eV."""
@@ -125,6 +131,7 @@ class SamplesReport(Report):
                     own = tuple(
                         replace(series, label=sample.name) for series in plot.series if series.style != "dashes"
                     )
+                    own = tuple(map(_first_quadrant, own)) if plot.equal_axes else own
                     merged[title] = replace(plot, series=(*merged.get(title, replace(plot, series=())).series, *own))
         return merged
 

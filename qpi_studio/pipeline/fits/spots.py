@@ -45,7 +45,9 @@ class SpotReport(Report):
 
     def summary(self) -> str:
         spots, counts = np.unique(self.table["spot"][self.accepted], return_counts=True)
-        lines = [f"Spot {spot}: {count} layer{'s' * (count > 1)}." for spot, count in zip(spots, counts, strict=True)]
+        lines = [
+            f"Spot {spot}: {count} layer{'s' if count > 1 else ''}." for spot, count in zip(spots, counts, strict=True)
+        ]
         return "\n".join(lines) or "No spot stands out from the noise."
 
     def tables(self) -> dict[str, Table]:
@@ -90,7 +92,7 @@ class SpotFit(Fit):
     space: Space = setting("q", "Space", "Whether the spots lie in the real-space or the q-space map.")
     shape: Literal["lorentzian", "gaussian"] = setting("gaussian", "Line shape", "The profile along each axis.")
     radius_px: int = setting(6, "Window", "How far the fit reaches from a spot.", unit="px", ge=3, le=20)
-    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V")
+    energy_range: Pair | None = setting(None, "Energies", "Use only the layers in this range.", unit="V", empty="all")
     seeds: tuple[tuple[float, float, float], ...] = setting(
         (), "Starting points", "One (x, y, energy) on each spot, in the map's own axes.", advanced=True
     )

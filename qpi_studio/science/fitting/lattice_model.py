@@ -9,7 +9,7 @@ import scipy
 from qpi_studio.science.bands import TightBinding
 from qpi_studio.science.fitting.folding import Folded
 from qpi_studio.science.fitting.lattice_response import LatticeResponse, cosine_pair
-from qpi_studio.science.fitting.ripples import Mixture, Quantity, blur_transfer
+from qpi_studio.science.fitting.ripples import Mixture, Quantity, blur_transfer, path_to
 from qpi_studio.science.sampling import interpolation_matrix
 
 # A defect that covers several sites has a phase that depends on q, and more sites that no band model describes.
@@ -20,7 +20,7 @@ class LatticeModel:
     """The power in each cell. "log width" is that of the broadening in eV, and "gap" is a d wave's largest."""
 
     def __init__(self, band: TightBinding, data: Folded, quantity: Quantity, *, rough: bool = False) -> None:
-        self.band, self.points, self.rough = band, data.points, rough
+        self.band, self.points = band, data.points
         self.mixture = Mixture(data.energy, quantity)
         cells = max(round(1 / data.pixel), 2)
         self.steps = (cells + 1) // 2 if rough else cells * max(round(96 / cells), 1)
@@ -30,11 +30,18 @@ class LatticeModel:
         cosine = np.cos(np.pi * sites / self.steps, dtype=np.float32)
         self.side, self.corner = (cosine + cosine[:, None]) / 2, cosine * cosine[:, None]
         self.distance = 2 * np.pi * data.pixel * np.hypot(sites, sites[:, None])
-        self.response, self.sampler = lru_cache(maxsize=4)(self._response), lru_cache(maxsize=2)(self._sampler)
+        self.response, self.sampler = lru_cache(maxsize=8)(self._response), lru_cache(maxsize=2)(self._sampler)
 
-    def _response(self, log_width: float, gap: float, strength: float, *parameters: float) -> np.ndarray:
+    def _response(
+        self, setpoint: float | None, log_width: float, gap: float, strength: float, *parameters: float
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """T Λ / |T| and the density of states over |T| at the layers; or the ratio of both means up to a set point."""
         band = self.band.with_parameters(**dict(zip(self.band.parameters, parameters, strict=True)))
-        return self.lattice(band, self.mixture.nodes + 1j * np.exp(log_width), gap_ev=gap, strength=strength)
+        energy, weights = path_to(setpoint) if setpoint else (self.mixture.nodes, np.zeros(0))
+        response, sizes, local = self.lattice(band, energy + 1j * np.exp(log_width), gap_ev=gap, strength=strength)
+        if setpoint:
+            response = np.tensordot((weights * sizes / (weights @ local).imag).astype(np.complex64), response, 1)
+        return response, (local.imag / sizes).astype(np.float32)
 
     def _sampler(self, scale: float) -> "scipy.sparse.csr_array":
         """The matrix from the model's quarter zone to the cells."""
@@ -42,16 +49,18 @@ class LatticeModel:
         return interpolation_matrix(reduced.imag, reduced.real, self.to_q.shape)
 
     def __call__(self, values: Mapping[str, float]) -> np.ndarray:
-        band = (values[name] for name in self.band.parameters)
-        response = self.response(values["log width"], values.get("gap", 0.0), values.get("strength", 0.0), *band)
+        given = [values.get(name, 0.0) for name in ("log width", "gap", "strength", *self.band.parameters)]
+        (response, density), held = self.response(None, *given), None
+        if "setpoint" in values:
+            held = density[:, None, None] * self.response(values["setpoint"], *given)[0]
         if EXTENT[0] in values:
             turn, offset = (
                 values[f"side {part}"] * self.side + values[f"corner {part}"] * self.corner
                 for part in ("phase", "offset")
             )
             response = response * np.exp(1j * turn) + (1 + 1j) * offset
-        power = self.mixture.power(response, values)
-        if not self.rough:
+        power = self.mixture.power(response, values, held)
+        if "blur" in values:
             sites = self.to_sites @ power @ self.to_sites.T
             power = self.to_q @ (sites * blur_transfer(self.distance, values)) @ self.to_q.T
         sampled = self.sampler(values["scale"]) @ np.ascontiguousarray(power.reshape(len(power), -1).T)

@@ -23,13 +23,12 @@ from qpi_studio.science.fitting.lattice_search import (
 from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
 from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.result import Crossings, FittedBand
-from qpi_studio.science.fitting.ripples import Quantity
+from qpi_studio.science.fitting.ripples import HANDICAP, SETPOINTS, Quantity, setpoint_parameters
 from qpi_studio.science.fitting.uncertainty import Uncertainty
 
 FINEST_PIXEL = 1 / 128  # larger maps are binned
 LARGEST_Q = 1.12
 CORE = 0.07  # about every Bragg peak: forward scattering, which says little about the band
-GAP_HANDICAP = 1.02  # a gap must lower the misfit by this factor to be believed
 WINDOW_PX = 6  # to each side of the lines at q = 2k; what lies between them depends more on the defects
 STRENGTHS = np.arctan([0, 0.1, 0.25, 0.6, 1e3, -1, -0.4, -0.15]).tolist()  # starting values, about even in phase
 
@@ -66,6 +65,7 @@ def fit_lattice_pattern(
     *,
     gap_ev: float | None = None,
     cuts: int = 9,
+    setpoint_v: float | None = None,
     line_error_px: float = 0.0,
     progress: Progress = silent,
 ) -> tuple[FittedBand, Crossings]:
@@ -76,15 +76,21 @@ def fit_lattice_pattern(
     limits : the lowest and highest value of the band's parameters. Those without limits are free.
     gap_ev : a d-wave gap to start from, zero for none, or None to look for one.
     cuts : sectors of the fan between antinode and node, in each of which the Fermi surface is also fitted alone.
+    setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
     line_error_px : how far processing may have moved the lines, which adds to the error of e0
     """
     few, pixel_ev = few_layers(data, 3, 0.003), energy_of_pixel(band, data)
-    samples, model = lattice_samples(few), LatticeModel(band, few, quantity)
+    samples, model = lattice_samples(few), LatticeModel(band, few, quantity, rough=True)
     guesses = find_filling(data, band, limits, quantity, gap_ev=gap_ev, progress=progress)
     rough = [
         _rough_fit(samples, model, _parameters(band, guess, limits, pixel_ev), pixel_ev, progress) for guess in guesses
     ]
-    best = min(rough, key=lambda fit: fit.misfit() * (GAP_HANDICAP if "gap" in fit.parameters else 1))
+    if quantity == "g" and setpoint_v != 0:
+        plain = rough[: 1 if rough[0].misfit() < rough[-1].misfit() * HANDICAP else None]
+        rough += [
+            _rough_fit(samples, model, _with_setpoint(fit, setpoint_v, progress), pixel_ev, progress) for fit in plain
+        ]
+    best = min(rough, key=lambda fit: fit.misfit() * HANDICAP ** len({"gap", "setpoint"} & fit.parameters.keys()))
     values = best.values
 
     band = band.with_parameters(**{name: values[name] for name in band.parameters})
@@ -114,6 +120,19 @@ def _parameters(
     parameters["log width"] = Parameter(np.log(0.3 * pixel_ev), 0.02, (np.log(0.1 * pixel_ev), np.log(10 * pixel_ev)))
     parameters["strength"] = Parameter(0.0, 0.005, prior=1.0)
     return parameters | ({"gap": Parameter(guess["gap"], 0.02 * pixel_ev, (1e-4, np.inf))} if guess["gap"] else {})
+
+
+def _with_setpoint(fit: PatternFit, known_v: float | None, progress: Progress) -> dict[str, Parameter]:
+    """A fit's parameters, and those of the set-point effect at the known bias or else the likeliest."""
+    if known_v:
+        return fit.parameters | setpoint_parameters(known_v)
+    usual = {name: item.start for name, item in (fit.parameters | setpoint_parameters(1.0)).items()}
+    scores = []
+    for bias in SETPOINTS:
+        progress(0.0)
+        trials = (usual | {"setpoint": bias, "strength": strength} for strength in STRENGTHS)
+        scores.append(max(fit.samples.resemblance(fit.signal(trial)).sum() for trial in trials))
+    return fit.parameters | setpoint_parameters(SETPOINTS[np.argmax(scores)])
 
 
 def _rough_fit(

@@ -31,8 +31,8 @@ class LatticeResponse:
 
     def __call__(
         self, band: TightBinding, energy: np.ndarray, *, gap_ev: float = 0.0, strength: float = 0.0
-    ) -> np.ndarray:
-        """T Λ indexed (energy, qy, qx) at complex energies in eV, with the point defect's |T| scaled to one.
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """T Λ indexed (energy, qy, qx) at complex energies in eV, divided by |T|; then |T|, and G on one site.
 
         The defect's potential is 4 |t0| tan(`strength`), so 0 is the Born limit and π/2 the unitary one.
         """
@@ -41,7 +41,8 @@ class LatticeResponse:
         squares, unit = level**2 + gap**2, abs(band.hoppings[0])
         weak, strong = np.cos(strength), 4 * unit * np.sin(strength)
         result = np.empty((len(energy), *self.to_q.shape), np.complex64)
-        for out, z in zip(result, np.asarray(energy, complex).tolist(), strict=True):
+        sizes, local = np.empty(len(energy)), np.empty(len(energy), complex)
+        for index, (out, z) in enumerate(zip(result, np.asarray(energy, complex).tolist(), strict=True)):
             if gap_ev:
                 parts = _reciprocal((z * z).real - squares, (z * z).imag)
                 normal = z * self._on_sites(*parts) + self._on_sites(*(level * part for part in parts))
@@ -52,9 +53,10 @@ class LatticeResponse:
             ripples = t_matrix * normal**2
             if gap_ev:
                 ripples -= self._on_sites(*(gap * part for part in parts)) ** 2 / complex(weak + strong * hole)
+            sizes[index], local[index] = abs(t_matrix), normal[0, 0]
             ripples *= unit**2 / abs(t_matrix)
             out.real, out.imag = (self.to_q @ part.copy() @ self.to_q.T for part in (ripples.real, ripples.imag))
-        return result
+        return result, sizes, local
 
     def _on_sites(self, real: np.ndarray, imag: np.ndarray) -> np.ndarray:
         return self.to_sites @ real @ self.to_sites.T + 1j * (self.to_sites @ imag @ self.to_sites.T)

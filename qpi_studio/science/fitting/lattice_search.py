@@ -60,6 +60,7 @@ def _search(
     levels = np.unique(np.clip(levels, *limits.get("e0", (-np.inf, np.inf))))
     usual = {name: item.start for name, item in model.mixture.parameters().items()} | band.parameters
     usual["log width"] = np.log(2 * abs(band.hoppings[0]) * data.pixel * 1.5)
+    del usual["blur"]
     best = (-np.inf, usual)
     for gap in gaps:
         for e0 in levels.tolist():

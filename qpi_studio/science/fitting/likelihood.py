@@ -16,6 +16,7 @@ from qpi_studio.science.fitting.solver import damped_inverse
 
 Signal = Callable[[Mapping[str, float]], np.ndarray]
 CUSHION = 0.3  # of the typical power. Added to data and model alike, so that the model's zeros cannot rule the fit.
+MAIN = ("log width", "width slope", "phase", "phase slope", "offset", "setpoint")  # free in a fit's first steps
 OUTLIER = 12.0  # times the model: speckle exceeds this once in 160,000 pixels
 
 
@@ -219,14 +220,7 @@ def best_fit(
 ) -> PatternFit:
     """Fit for a while from each start, and finish the best. A phase and a shift of the line can mimic each other."""
     # The finer points wait, since a blur could smear any wrong start into a fair fit.
-    first = [
-        *{name for start in starts for name in start},
-        "log width",
-        "width slope",
-        "phase",
-        "phase slope",
-        "offset",
-    ]
+    first = [*MAIN, *{name for start in starts for name in start}]
     fits = []
     for start in starts:
         moved = {name: replace(parameters[name], start=value) for name, value in start.items()}

@@ -73,4 +73,4 @@ def _lattice_ripples(
     strength = np.arctan2(
         np.sin(phase), 4 * abs(band.hoppings[0]) * (np.sin(phase) * local.real + np.cos(phase) * local.imag)
     )
-    return np.abs(lattice(band, z, gap_ev=gap_ev, strength=strength).imag)
+    return np.abs(lattice(band, z, gap_ev=gap_ev, strength=strength)[0].imag)

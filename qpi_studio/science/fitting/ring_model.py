@@ -8,7 +8,7 @@ import scipy
 
 from qpi_studio.science.bands import Dirac
 from qpi_studio.science.fitting.ring_search import SMALLEST_PX, Isotropic, radius_squared
-from qpi_studio.science.fitting.ripples import Mixture, Quantity, blur_transfer
+from qpi_studio.science.fitting.ripples import Mixture, Quantity, blur_transfer, path_to
 
 SAMPLES_PER_PIXEL = 4
 
@@ -39,7 +39,7 @@ class RingModel:
         count = scipy.fft.next_fast_len(int(SAMPLES_PER_PIXEL * (radius.max() / pixel + 12)), real=True)
         self.q = (np.arange(count) + 0.5) * pixel / SAMPLES_PER_PIXEL
         self.distance = np.pi * np.arange(count) * SAMPLES_PER_PIXEL / count
-        self.response = lru_cache(maxsize=8)(self._response)
+        self.response, self.held = lru_cache(maxsize=8)(self._response), lru_cache(maxsize=8)(self._held)
 
     def _response(self, edge: float, steepness: float, log_width: float, slope: float) -> tuple[np.ndarray, np.ndarray]:
         """Λ at the mixture's energies, and the relative distance of each q from the ring."""
@@ -51,13 +51,21 @@ class RingModel:
         )
         return response.astype(np.complex64), (2 * (self.q - ring) / (self.q + ring)).astype(np.float32)
 
+    def _held(self, edge: float, steepness: float, log_width: float, setpoint: float) -> np.ndarray:
+        """The mean of Λ up to the set point, on the scale of each layer's response."""
+        band, (energy, weights) = type(self.band)(edge, steepness), path_to(setpoint)
+        k_squared = radius_squared(band, energy + 1j * np.exp(log_width))[:, None] / 4
+        sizes = np.abs(radius_squared(band, self.mixture.nodes + 1j * np.exp(log_width))) / 4
+        return np.outer(sizes, weights @ (ring_response(self.q, k_squared) / -k_squared)).astype(np.complex64)
+
     def __call__(self, values: Mapping[str, float]) -> np.ndarray:
         names = (*self.band.parameters, "log width", "width slope")
         response, outwards = self.response(*(values.get(name, 0.0) for name in names))
         if (tilt := values["tilt"]) or values["twist"] or "phase jump" in values:
             turn = values["twist"] * outwards + values.get("phase jump", 0.0) * self.below[:, None]
             response = response * (np.exp(tilt * outwards) * (np.cos(turn) + 1j * np.sin(turn)))
-        power = self.mixture.power(response, values)
+        held = self.held(*(values[name] for name in (*names[:3], "setpoint"))) if "setpoint" in values else None
+        power = self.mixture.power(response, values, held)
         # Blurring √q times a profile along q is, to second order, blurring it in the plane.
         root = np.sqrt(self.q, dtype=np.float32)
         blurred = scipy.fft.idct(scipy.fft.dct(power * root) * blur_transfer(self.distance, values)) / root

@@ -6,9 +6,12 @@ from itertools import product
 import numpy as np
 import scipy
 
-from qpi_studio.science.fitting.likelihood import Parameter, Samples
+from qpi_studio.data.progress import Progress
+from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
 from qpi_studio.science.fitting.ring_model import SAMPLES_PER_PIXEL, RingModel
-from qpi_studio.science.fitting.ripples import PHASES
+from qpi_studio.science.fitting.ripples import PHASES, SETPOINTS, setpoint_parameters
+
+STRUCTURE = 0.08  # a correlation between residuals a pixel apart that noise seldom reaches
 
 
 def _fine_resemblance(samples: Samples) -> Callable[[np.ndarray], np.ndarray]:
@@ -75,10 +78,34 @@ def neighbouring_starts(values: Mapping[str, float], free: list[str], moves: np.
     `moves` (parameter, 2) are the changes that move the rings evenly, and with a tilt.
     """
     even, tilt = moves.T
-    kept = {name: values[name] for name in ("log width", "width slope", "phase jump") if name in values}
+    kept = {name: values[name] for name in ("log width", "width slope", "phase jump", "setpoint") if name in values}
     return [
         kept
         | {"phase": values["phase"] + turn}
         | dict(zip(free, [values[name] for name in free] + way * move, strict=True))
         for move, way, turn in product((even, (even + tilt) / 2, (even - tilt) / 2), (-1.2, 1.2), (0, np.pi / 2))
     ]
+
+
+def likely_setpoint(fit: PatternFit, free: list[str], progress: Progress) -> float | None:
+    """The set-point bias that fits best, or None if the residuals of a fit without one show no structure."""
+    samples, lag = fit.samples, SAMPLES_PER_PIXEL
+    residual = np.log((samples.power + samples.cushion) / (fit.model + samples.cushion))
+    used, root = samples.weight > 0, np.sqrt(samples.weight)
+    residual = root * (residual - (residual * used).sum(axis=0) / np.maximum(used.sum(axis=0), 1))  # less the speckle
+
+    if np.vdot(residual[:, lag:], residual[:, :-lag]) < STRUCTURE * np.vdot(residual, residual):
+        return None
+    band = {name: fit.values[name] for name in free}
+    fits = [
+        best_fit(
+            samples,
+            fit.signal,
+            fit.parameters | setpoint_parameters(bias),
+            [band | {"phase": phase} for phase in PHASES[1::2]],
+            iterations=0,
+            progress=progress,
+        )
+        for bias in SETPOINTS
+    ]
+    return min(fits, key=PatternFit.misfit).values["setpoint"]

@@ -1,5 +1,7 @@
 """Fit a parabolic band or a Dirac cone to the rings that it leaves in q space."""
 
+from dataclasses import replace
+
 import numpy as np
 import scipy
 
@@ -11,8 +13,8 @@ from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.result import Crossings, FittedBand
 from qpi_studio.science.fitting.ring_model import SAMPLES_PER_PIXEL, RingModel, ring_radius
 from qpi_studio.science.fitting.ring_search import NOTHING, SMALLEST_PX, Isotropic, find_ring
-from qpi_studio.science.fitting.ring_starts import first_starts, neighbouring_starts
-from qpi_studio.science.fitting.ripples import Quantity
+from qpi_studio.science.fitting.ring_starts import first_starts, likely_setpoint, neighbouring_starts
+from qpi_studio.science.fitting.ripples import HANDICAP, Quantity, setpoint_parameters
 from qpi_studio.science.fitting.uncertainty import Uncertainty
 
 # The gain in log-likelihood over a smooth background that the best ring in noise does not reach.
@@ -26,6 +28,7 @@ def fit_rings(
     limits: Limits,
     quantity: Quantity,
     *,
+    setpoint_v: float | None = None,
     line_error_px: float = 0.0,
     progress: Progress = silent,
 ) -> tuple[FittedBand, Crossings]:
@@ -36,6 +39,7 @@ def fit_rings(
     data : in rad/nm and eV
     template : only its type matters
     limits : the lowest and highest value of any of the band's parameters
+    setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
     line_error_px : how far processing may have moved the rings, which adds to the errors
     """
     data = _without_spots(data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LAYERS)))
@@ -72,10 +76,21 @@ def fit_rings(
     # The changes of the free parameters that move all rings by a pixel, and the large and small ones oppositely.
     tilt = (2 * ring[seen] - ring[seen].min() - ring[seen].max()) / (np.ptp(ring[seen]) or 1.0)
     moves = np.linalg.lstsq(motion, np.c_[np.ones(tilt.size), tilt])[0]
-    starts = first_starts(samples, model, parameters, seen, dict(zip(free, motion.T, strict=True)), width_px)
-    fit = best_fit(samples, model, parameters, starts, finalists=2, progress=progress)
-    starts = neighbouring_starts(fit.values, free, moves)
-    fit = min(fit, best_fit(samples, model, parameters, starts, finalists=2, progress=progress), key=PatternFit.misfit)
+
+    def fitted_with(parameters: dict[str, Parameter]) -> PatternFit:
+        starts = first_starts(samples, model, parameters, seen, dict(zip(free, motion.T, strict=True)), width_px)
+        first = best_fit(samples, model, parameters, starts, finalists=2, progress=progress)
+        starts = neighbouring_starts(first.values, free, moves)
+        return min(
+            first, best_fit(samples, model, parameters, starts, finalists=2, progress=progress), key=PatternFit.misfit
+        )
+
+    fit = fitted_with(parameters)
+    if setpoint_v is None and quantity == "g" and seen.sum() > 2:
+        setpoint_v = likely_setpoint(fit, free, progress)
+    if setpoint_v and quantity == "g":
+        other = fitted_with(parameters | setpoint_parameters(setpoint_v))
+        fit = other if other.misfit() * HANDICAP**2 < fit.misfit() else fit
 
     errors = Uncertainty(fit, band, data, rings.of_cell, reaches_px=(1.5, 3.5))
     smooth = PatternFit(samples, lambda values: np.zeros_like(samples.power), {})
@@ -90,7 +105,8 @@ def fit_rings(
     shift, error = errors.local_changes("shift", np.linspace(-2, 2, 21) * width_px, layers, progress)
     radius = radii + shift * data.pixel
     found = np.isfinite(radius)
-    fitted = errors.fitted.widened(line_error_px * moves)
+    stretch = np.linalg.lstsq(motion, ring[seen] / data.pixel)[0]
+    fitted = replace(errors.fitted, scale_slope=stretch).widened(line_error_px * moves)
     return fitted, Crossings(radius[found] / 2 + 0j, error[found] * data.pixel / 2 + 0j, data.energy[found])
 
 

@@ -30,7 +30,7 @@ class Uncertainty:
     ) -> None:
         self.fit, values = fit, fit.values
         free = [name for name in band.parameters if name in fit.free_names]
-        names = free + [name for name in ("log width", "gap") if name in fit.free_names]
+        names = free + [name for name in ("log width", "gap", "setpoint") if name in fit.free_names]
         pull, slope = fit.sensitivity(names, "scale")
         share = data.count / np.bincount(sample_of_cell, data.count)[sample_of_cell]
         model, noise = fit.model[:, sample_of_cell], fit.noise[:, sample_of_cell]
@@ -46,8 +46,7 @@ class Uncertainty:
 
         error, width = dict(zip(names, errors.tolist(), strict=True)), float(np.exp(values["log width"]))
         extras = {"broadening": (width, width * error["log width"])}
-        if "gap" in values:
-            extras["gap"] = values["gap"], error["gap"]
+        extras |= {name: (values[name], error[name]) for name in ("gap", "setpoint") if name in values}
         band = band.with_parameters(**{name: values[name] for name in band.parameters})
         self.fitted = FittedBand(band, tuple(free), covariance, slope[: len(free)], extras)
 

@@ -1,0 +1,161 @@
+"""Controls for the fits of bands, and the sliders of a model overlay."""
+
+from functools import partial
+from typing import Any
+
+from PySide6.QtCore import Qt
+from PySide6.QtWidgets import QFormLayout, QGridLayout, QSlider, QWidget
+
+from qpi_studio.export.pictures import map_picture
+from qpi_studio.gui.editors import Choice, Typed
+from qpi_studio.gui.panels.constraints import Constraints
+from qpi_studio.gui.panels.items import ItemPanel, Tool
+from qpi_studio.gui.views.image_view import ImageView
+from qpi_studio.gui.widgets import column, label, push_button
+from qpi_studio.pipeline.fits import ModelOverlay, PeakFit, SpotFit
+from qpi_studio.pipeline.fits.band_report import BandReport
+from qpi_studio.pipeline.fits.overlay import OverlayReport
+from qpi_studio.science.fitting.octet import VECTORS
+
+STEPS = 1000
+RANGES = {"broadening_ev": (0.001, 0.05), "gap_ev": (0.0, 0.1), "phase_deg": (-90.0, 90.0)}
+
+
+class BandTool(Tool):
+    def __init__(self, panel: ItemPanel) -> None:
+        super().__init__(panel)
+        self.constraints = Constraints(panel)
+        self.explore = push_button("Explore with sliders", "Add an overlay of this band", self._explore)
+        column(self.constraints, self.explore, on=self)
+
+    def _values(self) -> dict[str, float] | None:
+        report = self.studio.results.fits.get(self.panel.item.name)
+        return report.band.parameters if isinstance(report, BandReport) else None
+
+    def refresh(self) -> None:
+        band, free = self.panel.item.template(), self.panel.item.free_names()
+        held = [name for name in band.parameters if name not in free]
+        self.constraints.show_parameters(self._values() or band.parameters, band.units, held)
+
+    def _explore(self) -> None:
+        item = self.panel.item
+        values = {name: float(f"{value:.5g}") for name, value in (self._values() or item.fixed).items()}
+        band: dict[str, Any] = {name: getattr(item, name, None) for name in ("model", "band", "lattice_nm")}
+        self.panel.insert(ModelOverlay(name=self.studio.document.recipe.free_name("Model"), values=values, **band))
+
+
+class OctetTool(Tool):
+    """For each vector, a choice of the peaks and spots of the earlier fits."""
+
+    def __init__(self, panel: ItemPanel) -> None:
+        super().__init__(panel)
+        self.choices = {name: Choice(empty="none") for name in VECTORS}
+        self._sources: dict[str, tuple[str, int]] = {}
+        form = QFormLayout(self)
+        form.setContentsMargins(0, 0, 0, 0)
+        form.setVerticalSpacing(2)
+        form.addRow(label("With no vector named, the spots are found automatically.", "faint", wrap=True))
+        for name, choice in self.choices.items():
+            form.addRow(name, choice)
+            choice.edited.connect(self._choose)
+
+    def refresh(self) -> None:
+        fits = [fit for fit in self.panel.items[: self.panel.index] if isinstance(fit, PeakFit | SpotFit)]
+        sources = [(fit.name, n + 1) for fit in fits for n in range(len(fit.seeds) or getattr(fit, "count", 0))]
+        self._sources = {
+            f"{name}, {number}": (name, number) for name, number in [*sources, *self.panel.item.vectors.values()]
+        }
+        self.setVisible(bool(self._sources))
+        for name, choice in self.choices.items():
+            choice.offer([None, *self._sources])
+            source = self.panel.item.vectors.get(name)
+            choice.show_value(source and f"{source[0]}, {source[1]}")
+
+    def _choose(self) -> None:
+        vectors = {name: self._sources[choice.value()] for name, choice in self.choices.items() if choice.value()}
+        self.panel.replace_item(self.panel.item.replace(vectors=vectors))
+
+
+class OverlayTool(Tool):
+    """A slider for each parameter, and the pattern itself as a picture."""
+
+    def __init__(self, panel: ItemPanel) -> None:
+        super().__init__(panel)
+        self.rows: dict[str, tuple[QSlider, Typed]] = {}
+        self._ranges: dict[str, tuple[float, float]] = {}
+        self._gesture: object = None
+        self._body, self.image = QWidget(), ImageView()
+        self.image.setFixedHeight(270)
+        self._layout = column(self._body, self.image, on=self)
+        self.studio.document.view_changed.connect(self._show_picture)
+
+    def _values(self) -> dict[str, float]:
+        item = self.panel.item
+        return item.template().parameters | {name: getattr(item, name) for name in RANGES if item.applies(name)}
+
+    def refresh(self) -> None:
+        values = self._values()
+        if list(values) != list(self.rows):
+            self._build(list(values))
+        for name, (slider, typed) in self.rows.items():
+            value, (low, high) = values[name], self._ranges.get(name, (1.0, 0.0))
+            if not low <= value <= high:
+                # A mass, a velocity and t0 keep their sign. Other energies move by 150 meV.
+                about = (
+                    sorted((value / 3, 5 * value / 3))
+                    if name in ("mass", "velocity", "t0")
+                    else (value - 0.15, value + 0.15)
+                )
+                low, high = self._ranges[name] = RANGES.get(name, (about[0], about[1]))
+            slider.blockSignals(True)
+            slider.setValue(round(STEPS * (value - low) / (high - low)))
+            slider.blockSignals(False)
+            if not typed.isModified():
+                typed.show_value(value)
+        self._show_picture()
+
+    def _build(self, names: list[str]) -> None:
+        old, self._body = self._body, QWidget()
+        self._layout.replaceWidget(old, self._body)
+        old.hide()
+        old.deleteLater()
+        grid = QGridLayout(self._body)
+        grid.setContentsMargins(0, 0, 0, 0)
+        grid.setVerticalSpacing(2)
+        self.rows = {name: (QSlider(Qt.Orientation.Horizontal), Typed(0, False, optional=False)) for name in names}
+        units = self.panel.item.template().units
+        for line, (name, (slider, typed)) in enumerate(self.rows.items()):
+            title = name.removesuffix("_ev").removesuffix("_deg").replace("_", " ")
+            slider.setRange(0, STEPS)
+            slider.setAccessibleName(title)
+            slider.sliderPressed.connect(self._start_drag)
+            slider.valueChanged.connect(partial(self._slide, name))
+            typed.edited.connect(partial(self._type, name))
+            typed.setFixedWidth(72)
+            unit = units.get(name, "°" if name == "phase_deg" else "eV")
+            for place, widget in enumerate((label(title), slider, typed, label(unit, "faint"))):
+                grid.addWidget(widget, line, place)
+
+    def _start_drag(self) -> None:
+        self._gesture = object()
+
+    def _slide(self, name: str, step: int) -> None:
+        low, high = self._ranges[name]
+        value = min(max(float(f"{low + (high - low) * step / STEPS:.4g}"), low), high)
+        self._set(name, value, self._gesture if self.rows[name][0].isSliderDown() else None)
+
+    def _type(self, name: str) -> None:
+        self._set(name, self.rows[name][1].value(), None)
+
+    def _set(self, name: str, value: object, gesture: object) -> None:
+        item = self.panel.item
+        change = {name: value} if name in RANGES else {"values": item.values | {name: value}}
+        self.studio.attempt(lambda: self.panel.replace_item(item.replace(**change), gesture=gesture))
+
+    def _show_picture(self, changed: object = None) -> None:
+        if self.isHidden():
+            return
+        self.image.setVisible(self.panel.item.show != "2k")
+        report, energy = self.studio.results.fits.get(self.panel.item.name), self.studio.results.energy
+        shown = isinstance(report, OverlayReport) and report.settings.show != "2k" and report.picture(energy)
+        self.image.show_picture(map_picture(shown, energy) if shown else None)
