@@ -123,15 +123,15 @@ def trust():
     conditions = [(window, group) for window in ("none", "tukey", "hann") for group in (None, "C4v")]
     textures = [cubes.noise_texture(n, w, 192, symmetry=g) for w, g in conditions for n in (1, 4, 30)]
     print(f"texture of pure noise, beside a 0.9 px Gaussian's: at most {max(textures):.2f}")
-    for height in (1, 2, 4, 30):  # the noise is 0.15 and the pattern there 0.1 to 0.15
+    for height in (1, 1.4, 2, 30):  # the noise is 0.15 and the pattern there 0.1 to 0.15
         places = (9, 38), (9.3, 38.4)
         kept, leaked = np.transpose([cubes.lone_peak(height, w, p, symmetry=g) for w, g in conditions for p in places])
-        print(
-            f"peak of {height / 0.2:.0f} × the background: keeps {kept.min():.0%} or more, leaks {leaked.max():.0%} or less"
-        )
+        print(f"peak of {height / 0.2:.0f} × background: keeps {kept.min():.0%}, leaks {leaked.max():.0%} at worst")
     print("Bragg width over raw:", *(f"{cubes.bragg_width(w, symmetry=g):.3f}" for w, g in conditions))
     print("twofold anisotropy over raw:", *(f"{cubes.anisotropy(size):.2f}" for size in (0.1, 0.3)))
-    print(f"ring shift: at most {max(np.abs(cubes.ring_shifts(n)).max() for n in (1, 8, 40)):.2f} px")
+    for label, settings in (("denoised", {}), ("raw", {"method": "gaussian", "width_px": 0.01})):
+        shifts = np.concatenate([cubes.ring_shifts(n, seed, **settings) for n in (1, 8, 40) for seed in range(4)])
+        print(f"ring, {label}: mean {shifts.mean():+.2f}, rms {shifts.std():.2f}, worst {abs(shifts).max():.2f} px")
 
 
 def networks():
@@ -172,7 +172,7 @@ def ranking():
         winners.append(np.ptp(np.argmax(scores, axis=0)) == 0)
         print(f"{name:32}{correlations[-1]:6.2f}   {'same' if winners[-1] else 'another'} winner")
     print(
-        f"mean {np.mean(correlations):.2f}, least {min(correlations):.2f}; same winner in {sum(winners)} of {len(cases)}"
+        f"mean {np.mean(correlations):.2f}, least {min(correlations):.2f}; same winner {sum(winners)} of {len(cases)}"
     )
     fese = qs.load(CORPUS / "scan_fese_qpi_didv_atomic.sxm")
     report = qs.Recipe([qs.CorrectDrift(), qs.Fourier(), qs.Denoise(compare="all")]).analyse(fese).last.report

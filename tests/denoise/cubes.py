@@ -107,10 +107,12 @@ def anisotropy(twofold=0.3, **settings):
     return ours / measured
 
 
-def ring_shifts(layers=8, **settings):
+def ring_shifts(layers=8, seed=0, **settings):
     """How far the denoised ring lies from the true one in each layer, in pixels."""
     radius, shifts = np.hypot(*q_grid((96, 96))), []
-    for image, true in zip(denoised(speckled(rings(layers)), **settings), ring_radii(layers, (96, 96)), strict=True):
+    for image, true in zip(
+        denoised(speckled(rings(layers), seed=seed), **settings), ring_radii(layers, (96, 96)), strict=True
+    ):
         near = np.abs(radius - true) < 6
 
         def line(r, height, centre, width, floor):

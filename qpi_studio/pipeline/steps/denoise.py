@@ -11,14 +11,14 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, part
 from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.declared import setting
-from qpi_studio.pipeline.report import Preview
+from qpi_studio.pipeline.report import Preview, Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import CubeStep
 from qpi_studio.pipeline.steps.denoise_report import NAMES, RAW, UNSYMMETRISED, DenoiseReport, digest, load_weights
 from qpi_studio.pipeline.steps.fourier import CoreReport, SuppressCore
 from qpi_studio.science.denoise import methods, presets, selfsupervised
-from qpi_studio.science.denoise.heldout import Halves, standard_error
-from qpi_studio.science.denoise.spectra import Symmetry
+from qpi_studio.science.denoise.heldout import Halves, residual, standard_error
+from qpi_studio.science.denoise.spectra import Symmetry, blur
 from qpi_studio.science.denoise.weights import Scaling
 from qpi_studio.science.fourier import core_filter
 from qpi_studio.science.symmetry import Group
@@ -42,7 +42,10 @@ class Denoise(CubeStep):
 
     method: Name = setting("speckle", "Method", "Speckle is the most accurate. The Gaussian chooses its own width.")
     symmetry: Group | None = setting(
-        None, "Symmetry", "A group that the pattern is known to have; C4 hides a nematic state. Empty assumes none."
+        None,
+        "Symmetry",
+        "A group that the pattern is known to have; C4 hides a nematic state. Empty assumes none.",
+        empty="none",
     )
     angle_deg: float | None = setting(
         None,
@@ -62,19 +65,38 @@ class Denoise(CubeStep):
         "Symmetry copies, or halves of the field of view. Empty takes copies if there is a symmetry.",
     )
     train_on: tuple[str, ...] = setting(
-        (), "Also train on", "Named inputs of the recipe, brought to one resolution and size with this measurement."
+        (),
+        "Also train on",
+        "Named inputs of the recipe, brought to one resolution and size with this measurement.",
+        advanced=True,
     )
     checkpoint: int | None = setting(
-        None, "Checkpoint", "The epoch whose network is used. Empty takes the last that does not overfit.", ge=1
+        None,
+        "Checkpoint",
+        "The epoch whose network is used. Empty takes the last that does not overfit.",
+        ge=1,
+        advanced=True,
+        empty="best",
     )
     weights: str | None = setting(
-        None, "Saved network", "A .qpinet file to apply, in place of any method or training.", advanced=True
+        None,
+        "Saved network",
+        "A .qpinet file to apply, in place of any method or training.",
+        advanced=True,
+        empty="none",
     )
     weights_digest: str | None = setting(
-        None, "Network's digest", "If given, a saved network with other contents is refused.", advanced=True
+        None,
+        "Network's digest",
+        "If given, a saved network with other contents is refused.",
+        advanced=True,
+        empty="any",
     )
     compare: Literal["gaussian", "all", "none"] = setting(
-        "gaussian", "Compare with", "What the held-out score ranks this method against. All trains two networks."
+        "gaussian",
+        "Compare with",
+        "What the held-out score ranks this method against. All trains two networks.",
+        advanced=True,
     )
     keep_peaks: bool | None = setting(
         None,
@@ -117,6 +139,7 @@ class Denoise(CubeStep):
         smooths = self.method == "gaussian" and not self.weights
         return {
             **dict.fromkeys(TRAINING, self.trains),
+            "method": not self.weights,
             "angle_deg": self.symmetry not in (None, "C4", "C6"),
             "preset": self.trains or smooths,
             "width_px": smooths,
@@ -136,6 +159,10 @@ class Denoise(CubeStep):
         """Where the cache holds the training run, which outlives a change of checkpoint or comparison."""
         inputs = [source.input(name).key for name in self.input_names()]
         return chain(source.key, self.replace(checkpoint=None, compare="none").record(), inputs, "training")
+
+    def restore(self, source: Stage, report: Report | None) -> None:
+        if self.trains:
+            source.run.cache.put(self.training_key(source), report, costly=True)
 
     def apply(self, source: Stage, progress: Progress) -> tuple[Cube, DenoiseReport]:
         progress = _titled(progress, "Denoising")
@@ -169,6 +196,18 @@ class Denoise(CubeStep):
             progress(checked, "Checking", Preview(output, report))
             report = self._scored(cube, method, report, _titled(part(progress, checked, 1.0), "Checking"))
         return output, report
+
+    def side_by_side(self, raw: Cube, denoised: Cube, report: DenoiseReport) -> dict[str, Cube]:
+        """The same layers of this step's input and output as raw, smoothed, denoised and residual pictures."""
+        raw = raw.magnitude()
+        smoothed = self.symmetry_of(raw).average(blur(raw.values, report.width_px or 0))
+        left = [residual(*layers) for layers in zip(raw.values, denoised.values, strict=True)]
+        return {
+            "Raw": raw,
+            "Smoothed": raw.replace(values=smoothed),
+            "Denoised": denoised,
+            "Residual": raw.replace(values=np.array(left), name="raw / expected − 1", unit=""),
+        }
 
     @property
     def _keeps_peaks(self) -> bool:

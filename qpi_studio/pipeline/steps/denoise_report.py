@@ -132,12 +132,14 @@ class DenoiseReport(Report):
         if len(self.losses):
             epochs = np.arange(1.0, len(self.losses) + 1)
             used = epochs == self.epoch
-            series = (
-                Series("Training", epochs, self.losses[:, 0], "dashes"),
+            kept_back = (
                 Series("Pixels kept back", epochs, self.losses[:, 1]),
                 Series("In use", epochs[used], self.losses[used, 1], "points"),
             )
-            return {"Loss": Plot("Epoch", "Mean squared error", series)}
+            return {  # apart, since the training loss scatters by more than the other falls
+                "Loss": Plot("Epoch", "Validation loss", kept_back),
+                "Training loss": Plot("Epoch", "Training loss", (Series("Training", epochs, self.losses[:, 0]),)),
+            }
         if self.name == NAMES["gaussian"] and self.width_losses is not None:
             curve = Series("Self-supervised loss", self.width_losses[:, 0], self.width_losses[:, 1])
             return {"Loss": Plot("Width (px)", "Relative loss", (curve,))}
@@ -147,6 +149,6 @@ class DenoiseReport(Report):
         if not self.scores:
             return {}
         names = sorted(self.scores, key=self.scores.__getitem__, reverse=True)
-        score, error = 100 * np.array([self.scores[name] for name in names]).T
+        score, error = np.round(100 * np.array([self.scores[name] for name in names]).T, 2)
         columns = Column("Method", "", np.array(names)), Column("Predicted", "%", score), Column("Error", "%", error)
         return {"Held-out score": Table(columns)}

@@ -88,6 +88,21 @@ def _explained(estimate: np.ndarray, measured: np.ndarray) -> np.ndarray:
     return (np.square(measured - measured.mean()) - np.square(measured - gains[best] * models[best])) / measured.size
 
 
+def residual(raw: np.ndarray, denoised: np.ndarray) -> np.ndarray:
+    """Raw over expected magnitude, less 1. It is even, featureless speckle if the denoiser lost and added nothing.
+
+    The expected magnitude is the denoised one with the likeliest gain and noise floor.
+    """
+    counted = (raw > 0) & np.isfinite(raw + denoised)
+    if not denoised[counted].any():
+        return 0 * raw
+    measured, estimate = (image / image[counted].mean() for image in (raw, denoised))
+    power, modelled = np.square(measured[counted]), np.square(estimate[counted])
+    floor = min(FLOORS, key=lambda f: np.log(modelled + f).mean() + np.log((power / (modelled + f)).mean()))
+    ratio = measured / np.sqrt(np.square(estimate) + floor)
+    return ratio / ratio[counted].mean() - 1
+
+
 def standard_error(tiles: np.ndarray) -> float:
     """Of the sum over tiles, such as the difference of two results of `Halves.explained`."""
     return float(tiles.std() * np.sqrt(tiles.size))

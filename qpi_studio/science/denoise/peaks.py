@@ -43,7 +43,7 @@ def set_aside(values: np.ndarray, progress: Progress = silent) -> Peaks:
         pooled += power(layer / scale) / len(values)
     # A low quantile takes off most of the pooled noise, but little of the shared speckle, which has zeros.
     floor = scipy.ndimage.percentile_filter(pooled[::4, ::4], 15, size=7, mode="wrap")
-    floor = floor[np.ix_(*(np.arange(size) // 4 for size in pooled.shape))]
+    floor = floor.repeat(4, axis=0).repeat(4, axis=1)[: values.shape[1], : values.shape[2]]
     excess = np.maximum(pooled - floor, 0) + 0.02 * floor
     lasting = np.isfinite(_ceilings(excess)) if len(values) > 1 else np.zeros(pooled.shape, bool)
 

@@ -9,7 +9,7 @@ import torch
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.science.denoise.dncnn import best_device
-from qpi_studio.science.denoise.features import Features, View
+from qpi_studio.science.denoise.features import ALONG_X, ALONG_Y, SIGNED, Features, View
 from qpi_studio.science.denoise.spectra import Symmetry
 from qpi_studio.science.denoise.tiles import by_tiles, is_centrosymmetric
 from qpi_studio.science.denoise.unet import STRIDE, UNet
@@ -41,5 +41,10 @@ def patterns(
 @torch.no_grad()
 def _predict(view: View, tick: partial[None], rows: np.ndarray, columns: np.ndarray) -> np.ndarray:
     tick()
-    channels = torch.from_numpy(view.patch(rows, columns)).permute(2, 0, 1)[None]
-    return _network()(channels.to(best_device()).contiguous(memory_format=torch.channels_last))[0].cpu().numpy()
+    channels = torch.from_numpy(view.patch(rows, columns)).permute(2, 0, 1)[None].to(best_device())
+    # The same tile, transposed and inverted, means the same. The mean of the two answers favours neither axis.
+    turned = channels.flip(2, 3).transpose(2, 3)
+    turned[:, [ALONG_Y, ALONG_X]] = turned[:, [ALONG_X, ALONG_Y]]
+    turned[:, SIGNED] *= -1
+    first, second = (_network()(each.contiguous(memory_format=torch.channels_last))[0] for each in (channels, turned))
+    return ((first + second.T.flip(0, 1)) / 2).cpu().numpy()

@@ -1,0 +1,129 @@
+"""Raw, smoothed, denoised and residual side by side, with the held-out score."""
+
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+from PySide6.QtGui import QShowEvent
+from PySide6.QtWidgets import QDialog
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.progress import Progress
+from qpi_studio.export.pictures import map_picture
+from qpi_studio.gui.scene import Scene, nearest_layer
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.views.energy_bar import EnergyBar
+from qpi_studio.gui.views.image_view import ImageView
+from qpi_studio.gui.views.plot_view import PlotView
+from qpi_studio.gui.views.table_view import TableView
+from qpi_studio.gui.widgets import column, label, push_button, row, say
+from qpi_studio.pipeline.exports import Contrast
+from qpi_studio.pipeline.steps.denoise import Denoise
+from qpi_studio.pipeline.steps.denoise_report import DenoiseReport
+
+ADVICE = (
+    "The residual should be even speckle: any pattern in it was lost or added.\n\n"
+    "For the score, one half of the field of view is denoised, and predicts the raw transform of the other. "
+    "Speckle keeps it far below 100 %, so read the differences. Each error is that of the difference from this method."
+)
+
+
+class Comparison(QDialog):
+    """Follows the recipe's first Denoise step, the energy cursor and the previews of a running step."""
+
+    def __init__(self, studio: Studio) -> None:
+        super().__init__(studio.window)
+        self._studio = studio
+        self.setWindowTitle("Denoising, side by side")
+        self.images = {name: ImageView() for name in ("Raw", "Smoothed", "Denoised", "Residual")}
+        self.titles = {name: label(name, "heading") for name in self.images}
+        self.verdict, self.scores = label("", wrap=True), TableView()
+        self.losses = {name: PlotView() for name in ("Loss", "Training loss")}
+        self.rank = push_button(
+            "Rank all methods", "Also score Noise2Self and Noise2Noise, which trains them", self._rank
+        )
+        self.scores.setFixedWidth(self.fontMetrics().averageCharWidth() * 50)
+        pictures = row(*(column(self.titles[name], image, gap=2) for name, image in self.images.items()))
+        words = column(self.verdict, label(ADVICE, "faint", wrap=True), None, row(self.rank, None))
+        details = row(words, self.scores, *self.losses.values(), gap=12)
+        layout = column(pictures, EnergyBar(studio), details, on=self, margin=10)
+        for box, stretches in ((layout, (2, 0, 1)), (details, (3, 0, 2, 2)), (pictures, (1, 1, 1, 1))):
+            for index, stretch in enumerate(stretches):
+                box.setStretch(index, stretch)
+        for image in self.images.values():
+            image.canvas.box.sigRangeChangedManually.connect(partial(self._zoom_like, image))
+            image.canvas.box.reset.connect(partial(self._zoom_like, None))
+        for signal in (studio.results.scene_changed, studio.results.preview_changed, studio.document.view_changed):
+            signal.connect(self.refresh)
+        studio.results.scene_changed.emit()  # the energy bar has yet to hear of the sweep
+        self.resize(studio.window.width() - 40, min(studio.window.height() - 60, studio.window.width() // 4 + 280))
+
+    @property
+    def _index(self) -> int:
+        """Of the step in the recipe, or past the end if there is none."""
+        steps = self._studio.document.recipe.steps
+        return next((i for i, step in enumerate(steps) if isinstance(step, Denoise) and step.enabled), len(steps))
+
+    def _rank(self) -> None:
+        document = self._studio.document
+        document.edit_item("steps", self._index, document.recipe.steps[self._index].replace(compare="all"))
+
+    def showEvent(self, event: QShowEvent) -> None:
+        super().showEvent(event)
+        self.refresh()
+
+    def refresh(self, *_: Any) -> None:
+        if not self.isVisible():
+            return
+        results, steps = self._studio.results, self._studio.document.recipe.steps
+        index = self._index
+        outcome = results.outcome(index)
+        report = outcome.report if isinstance(outcome.report, DenoiseReport) else None
+        waiting = "Add a Denoise step to the recipe." if index == len(steps) else outcome.error or "Denoising…"
+        say(self.verdict, report.summary() if report else waiting)
+        tables, plots = (report.tables(), report.plots()) if report else ({}, {})
+        self.scores.setVisible(bool(tables))
+        self.rank.setVisible(outcome.state == "done" and getattr(steps[index], "compare", "") != "all")
+        for table in tables.values():
+            self.scores.show_table(table)
+        for name, view in self.losses.items():
+            view.setVisible(name in plots)
+            view.show_plot(plots.get(name))
+        preview = results.preview.cube if outcome.state == "postponed" and results.preview else None
+        if report and results.scene and (preview or outcome.state == "done"):
+            work = partial(_layers, results.scene, index, report, preview, results.energy)
+            self._studio.jobs.submit(
+                "denoise pictures", work, partial(self._show, report), lane="cuts", interrupt=False
+            )
+        else:
+            self._studio.jobs.drop("denoise pictures")
+            for image in self.images.values():
+                image.show_picture(None)
+
+    def _show(self, report: DenoiseReport, cubes: dict[str, Cube]) -> None:
+        view = self._studio.document.view
+        pictures = {name: map_picture(cube, 0.0, q_unit=view.q_unit) for name, cube in cubes.items()}
+        contrast = view.contrasts.get("q") or Contrast.of_view("q")
+        # One scale for the three, from zero, since the default method takes the noise floor off.
+        shared = contrast.replace(limits=contrast.limits or (0.0, pictures["Raw"].scale(contrast).high))
+        for name in ("Raw", "Smoothed", "Denoised"):
+            self.images[name].show_picture(pictures[name], shared)
+        left = replace(pictures["Residual"], name=cubes["Residual"].name, signed=True)
+        self.images["Residual"].show_picture(left, Contrast(limits=(-2.0, 2.0)))
+        self.titles["Raw"].setText(f"Raw, {pictures['Raw'].caption}")
+        self.titles["Smoothed"].setText(f"Smoothed by {report.width_px:g} px")
+
+    def _zoom_like(self, leader: ImageView | None, *_: Any) -> None:
+        for image in self.images.values():
+            if image is not leader:
+                image.zoom(leader and leader.canvas.box.viewRange())
+
+
+def _layers(
+    scene: Scene, index: int, report: DenoiseReport, preview: Cube | None, energy: float, progress: Progress
+) -> dict[str, Cube]:
+    step, source = scene.entry.recipe.steps[index], scene.analyse(progress, until=index).last
+    assert isinstance(step, Denoise)
+    denoised = preview or source.then(step).cube()
+    layer = denoised.layers(denoised.nearest_layer(energy))
+    return step.side_by_side(source.layers(nearest_layer(source.energy, layer.energy[0])), layer, report)
