@@ -7,7 +7,8 @@ import numpy as np
 import scipy
 from pydantic import model_validator
 
-from qpi_studio.data.cube import Frame
+from qpi_studio.data.cube import Cube, Frame
+from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.data.results import Column, Plot, Series, Table
@@ -95,6 +96,15 @@ class Plan(Declared):
 
     def applies(self, name: str) -> bool:
         return self.spectrum_s is None or name not in ("energies", "energy_s", "overhead_s")
+
+    def like(self, cube: Cube) -> Self:
+        """The plan for a square about the middle of a real-space map, with its angle, longer side and finer pixel."""
+        if cube.length_unit != "nm":
+            raise QpiStudioError("This map has no length scale.")
+        side_nm = max(np.multiply(cube.pixel, cube.shape[:0:-1]))
+        centre_nm = cube.frame.to_scanner([cube.x.mean(), cube.y.mean()]).round(4).tolist()
+        q_max, q_step = np.pi / min(cube.pixel), 2 * np.pi / side_nm
+        return self.replace(q_max=q_max, q_step=q_step, centre_nm=centre_nm, angle_deg=cube.frame.angle_deg)
 
     @property
     def field_nm(self) -> float:

@@ -17,13 +17,14 @@ from qpi_studio.pipeline.stage import Data, Run, Source
 from qpi_studio.pipeline.steps.fourier import Fourier
 from qpi_studio.pipeline.steps.sparse import Method, Reconstruct, without_previews
 from qpi_studio.pipeline.steps.sparse_layout import Layout
-from qpi_studio.pipeline.steps.sparse_report import METHOD_NAMES
+from qpi_studio.pipeline.steps.sparse_report import METHOD_NAMES, ReconstructionReport
 from qpi_studio.science.sparse.drift import drift_at, sample_between_pixels
 from qpi_studio.science.sparse.patterns import batched_pattern
 from qpi_studio.science.sparse.reconstruction import FEWEST_POINTS, ripple_variance
 from qpi_studio.science.sparse.registration import RegistrationError
 from qpi_studio.science.sparse.smoothing import Symmetry
 
+ORIGINAL = "Original"
 UNCORRECTED, REGISTERED, KNOWN = "With drift, uncorrected", "With drift, registered", "With drift, known"
 
 
@@ -86,9 +87,15 @@ class Rehearsal(Declared):
     )
     with_lasso: bool = setting(True, "Compare with LASSO", "Also reconstruct each fraction with LASSO.")
     drift_nm: Pair | None = setting(
-        None, "Drift", "How far (x, y) the sample moves during the measurement. Empty has no drift.", unit="nm"
+        None,
+        "Drift",
+        "How far (x, y) the sample moves during the measurement. Empty has no drift.",
+        unit="nm",
+        empty="none",
     )
-    symmetry: Symmetry | None = setting(None, "Symmetry", "Assume that the power spectrum has this symmetry.")
+    symmetry: Symmetry | None = setting(
+        None, "Symmetry", "Assume that the power spectrum has this symmetry.", empty="none"
+    )
     batches: int = setting(10, "Batches", "As in the plan. They matter only with drift.", advanced=True, ge=1, le=1000)
     seed: int = setting(0, "Seed", "Another number gives another pattern.", advanced=True, ge=0)
 
@@ -107,46 +114,56 @@ class Rehearsal(Declared):
         quality, enough = np.full((2, len(cases), fractions.size), np.nan)
         variance = ripple_variance(original.values)
         shown, whole = int(np.nanargmax(variance)), Layout.of(original)
-        transforms = {"Original": _transform(original.layers(shown))}
+        transforms = {ORIGINAL: _transform(original.layers(shown))}
         for column, count in enumerate(points.tolist()):
             pixels, _ = batched_pattern(whole.grid.shape, count, batches=self.batches, seed=self.seed)
-            left_out = np.ones(whole.grid.shape, bool)
-            left_out[pixels[:, 1], pixels[:, 0]] = False
             for row, case in enumerate(cases):
-                start, jobs = column * len(cases) + row, quality.size
-                share = without_previews(
-                    part(progress, start / jobs, (start + 1) / jobs), f"{case}, {100 * count / size:.3g} %"
-                )
+                done = column * len(cases) + row
+                share = part(progress, done / quality.size, (done + 1) / quality.size)
+                title = f"{case}, {100 * fractions[column]:.3g} %"
                 try:
-                    layout = self._measured(whole, original, pixels, case, share)
+                    cube, report, left_out = self._try(case, whole, original, pixels, without_previews(share, title))
                 except RegistrationError:
                     continue
-                method: Method = "lasso" if case == METHOD_NAMES["lasso"] else "learned"
-                step = Reconstruct(method=method, symmetry=self.symmetry, seed=self.seed)
-                cube, report = step.complete(layout, share, compare=False)
-                errors = np.array(
-                    [_mean_square((a - b)[left_out]) for a, b in zip(cube.values, original.values, strict=True)]
-                )
-                scored = np.isfinite(errors + variance)
-                quality[row, column] = 10 * np.log10(variance[scored].sum() / errors[scored].sum())
+                quality[row, column] = _quality_db(cube, original, left_out, variance)
                 enough[row, column] = report.enough.sum()
-                transforms[f"{case}, {100 * fractions[column]:.3g} %"] = _transform(cube.layers(shown))
+                transforms[title] = _transform(cube.layers(shown))
             scores = quality.copy(), enough.copy()
             so_far = RehearsalReport(tuple(cases), fractions, points, *scores, len(variance), dict(transforms))
             progress((column + 1) / fractions.size, self.title, Preview(report=so_far))
         return so_far
 
-    def _measured(self, whole: Layout, original: Cube, pixels: np.ndarray, case: str, progress: Progress) -> Layout:
-        """What the tip would have found at these pixels, placed where the analysis would believe it to be."""
-        if case in METHOD_NAMES.values():
-            values = original.values[:, pixels[:, 1], pixels[:, 0]]
-        else:
-            seen = pixels - drift_at(np.array([self.drift_nm]), len(pixels)) / original.pixel
-            values = sample_between_pixels(original.values, seen[:, 1], seen[:, 0])
-        layout = replace(whole, values=values, positions=whole.grid.frame.to_scanner(pixels * original.pixel))
+    def _try(
+        self, case: str, whole: Layout, original: Cube, pixels: np.ndarray, progress: Progress
+    ) -> tuple[Cube, ReconstructionReport, np.ndarray]:
+        drift_nm = np.array([self.drift_nm])
+        layout, left_out = _measure(whole, original, pixels, None if case in METHOD_NAMES.values() else drift_nm)
         if case == REGISTERED:
-            return layout.without_drift(layout.registered_drift(part(progress, 0, 0)))
-        return layout.without_drift(np.array([self.drift_nm])) if case == KNOWN else layout
+            layout, progress = (
+                layout.without_drift(layout.registered_drift(part(progress, 0, 0.5))),
+                part(progress, 0.5, 1),
+            )
+        elif case == KNOWN:
+            layout = layout.without_drift(drift_nm)
+        method: Method = "lasso" if case == METHOD_NAMES["lasso"] else "learned"
+        step = Reconstruct(method=method, symmetry=self.symmetry, seed=self.seed)
+        return *step.complete(layout, progress, compare=False), left_out
+
+
+def _measure(
+    whole: Layout, original: Cube, pixels: np.ndarray, drift_nm: np.ndarray | None
+) -> tuple[Layout, np.ndarray]:
+    """What the tip finds when it is sent to these pixels, and a mask of the original's pixels that it never saw."""
+    seen = pixels if drift_nm is None else pixels - drift_at(drift_nm, len(pixels)) / original.pixel
+    columns, rows = seen.T
+    values = (
+        original.values[:, rows, columns] if drift_nm is None else sample_between_pixels(original.values, rows, columns)
+    )
+    left_out = np.ones(whole.grid.shape, bool)
+    left_out.flat[np.ravel_multi_index(tuple(np.rint([rows, columns]).astype(int)), left_out.shape, mode="clip")] = (
+        False
+    )
+    return replace(whole, values=values, positions=whole.grid.frame.to_scanner(pixels * original.pixel)), left_out
 
 
 def _full_grid(data: Data, progress: Progress) -> Cube:
@@ -162,6 +179,10 @@ def _transform(layer: Cube) -> Cube:
     return Source(layer).then(Fourier()).cube().magnitude()
 
 
-def _mean_square(values: np.ndarray) -> float:
-    known = values[np.isfinite(values)].astype(float)
-    return float(known @ known / known.size) if known.size else np.nan
+def _quality_db(result: Cube, original: Cube, left_out: np.ndarray, variance: np.ndarray) -> float:
+    signal = error = 0.0
+    for made, true, own_variance in zip(result.values, original.values, variance, strict=True):
+        misses = (made - true)[left_out & np.isfinite(made + true)].astype(float)
+        if misses.size:
+            signal, error = signal + own_variance * misses.size, error + misses @ misses
+    return float(10 * np.log10(signal / error)) if error else np.nan

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from qpi_studio.science.sparse.lasso import cross_validate_lasso, solve_lasso
 from qpi_studio.science.sparse.reconstruction import pseudoinverse
 from qpi_studio.science.sparse.sampling import OffGridSampling, multiplicity, sampling_at, to_maps, to_spectrum
-from qpi_studio.science.sparse.smoothing import Smoother, half_plane_q, symmetry_average
+from qpi_studio.science.sparse.smoothing import Smoother, arc_average, half_plane_q, symmetry_average
 from qpi_studio.science.sparse.spectrum import learn_spectrum
 from qpi_studio.science.sparse.validation import held_out_error, is_enough, p_value, split_folds
 from qpi_studio.science.sparse.wiener import wiener_estimate
@@ -137,7 +137,17 @@ def test_with_every_pixel_measured_the_estimate_is_the_textbook_wiener_filter():
     np.testing.assert_allclose(estimate.signal, to_spectrum(image) * power / (power + 1), atol=0.01)
 
 
-@pytest.mark.parametrize(("symmetry", "fold"), [("C4", 4), ("C4v", 4), ("C6v", 6), ("isotropic", 0)])
+def test_a_circle_is_round_in_physical_q_and_blind_to_its_own_point():
+    shape, pixel = (60, 91), (0.4, 0.5)
+    q, circle = half_plane_q(shape, pixel), arc_average(shape, pixel, 0.5, np.inf)
+    ring = np.exp(-((np.abs(q) - 3) ** 2)).astype(np.float32)
+    assert np.abs(circle(ring) - ring).max() < 0.05
+    spiked = ring.copy()
+    spiked[9, 12] = 100
+    assert circle(spiked)[9, 12] == pytest.approx(circle(ring)[9, 12], abs=1e-4)
+
+
+@pytest.mark.parametrize(("symmetry", "fold"), [("C4", 4), ("C4v", 4), ("C6v", 6)])
 def test_symmetry_acts_in_physical_q_on_an_oblong_map(symmetry, fold):
     shape, pixel, angle = (60, 91), (0.4, 0.5), 0.3
     q = half_plane_q(shape, pixel)

@@ -83,7 +83,10 @@ class Reconstruct(CubeStep):
         "The pseudo-inverse is the conventional transform, for comparison.",
     )
     symmetry: Symmetry | None = setting(
-        None, "Symmetry", "Assume that the power spectrum has this symmetry. It weakens any order that breaks it."
+        None,
+        "Symmetry",
+        "Assume that the power spectrum has this symmetry. It weakens any order that breaks it.",
+        empty="none",
     )
     angle_deg: float | None = setting(
         None, "Mirror line", "Anticlockwise from x. Empty follows the lattice if it is known, else x.", unit="°"
@@ -96,6 +99,7 @@ class Reconstruct(CubeStep):
         "Measured drift",
         "How far (x, y) the features had moved by the last point. Several pairs stand for equal intervals of time.",
         unit="nm",
+        empty="none",
         min_length=1,
     )
     q_max: float | None = setting(

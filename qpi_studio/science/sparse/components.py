@@ -41,7 +41,7 @@ def structure(values: np.ndarray, sampling: Sampling, smoother: Smoother, tick: 
         power = power_of(sampling.adjoint(layer))
         excess = np.minimum(power / (power.mean() or 1), 30)
         excess -= excess.mean()
-        scores[index] = layer.var() * np.mean(excess * smoother.smooth(excess, smoother.kernels[2]))
+        scores[index] = layer.var() * np.mean(excess * smoother.smooth(excess, smoother.round[2]))
     return scores
 
 

@@ -22,6 +22,7 @@ Symmetry = Literal[Group, "isotropic"]
 ROUND = [(width, width, 0.0) for width in (0.8, 1.6, 3.2, 7.0)]
 LONG = [(4.0, 0.8, np.pi * turn / 4) for turn in range(4)]
 ARCS = [(1.0, 25.0), (2.5, 25.0)]  # about q = 0: the radial step in q pixels, and the angular width in degrees
+CIRCLES = [(step, np.inf) for step in (0.5, 1.0, 2.0, 4.0)]  # the only kernels of an isotropic spectrum
 NEIGHBOURHOOD = 6.0  # q pixels over which a kernel's score is averaged
 DECISIVENESS = 60.0  # how sharply the best-scoring kernel is preferred
 
@@ -58,13 +59,10 @@ def arc_average(shape: Shape, pixel: Pair, step: float, width_deg: float) -> Ave
     return lambda field: (summed(field.ravel()) * norm).reshape(field.shape)
 
 
-def symmetry_average(shape: Shape, pixel: Pair, symmetry: Symmetry | None, angle_rad: float) -> Average:
+def symmetry_average(shape: Shape, pixel: Pair, symmetry: Group | None, angle_rad: float) -> Average:
     """The mean over the copies of each q, for a stack of half planes."""
     if symmetry is None:
         return lambda fields: fields
-    if symmetry == "isotropic":
-        ring = arc_average(shape, pixel, 0.5, np.inf)
-        return lambda fields: np.stack([ring(field) for field in fields])
     (ny, nx), half = shape, shape[1] // 2 + 1
     average = symmetrizer(shape, (1 / (nx * pixel[0]), 1 / (ny * pixel[1])), symmetry, angle_rad)
     rows, columns = np.fft.fftshift(np.indices(shape), axes=(1, 2))
@@ -83,9 +81,11 @@ class Smoother:
 
     def __init__(self, shape: Shape, pixel: Pair, symmetry: Symmetry | None = None, angle_rad: float = 0.0) -> None:
         self.shape = shape
-        self.symmetrize = symmetry_average(shape, pixel, symmetry, angle_rad)
-        self.kernels = [self._kernel(*widths) for widths in ROUND + LONG]
-        self.arcs = [arc_average(shape, pixel, *widths) for widths in ARCS]
+        isotropic = symmetry == "isotropic"
+        self.symmetrize = symmetry_average(shape, pixel, None if symmetry == "isotropic" else symmetry, angle_rad)
+        self.round = [self._kernel(*widths) for widths in ROUND]
+        self.kernels = [] if isotropic else [*self.round, *(self._kernel(*widths) for widths in LONG)]
+        self.arcs = [arc_average(shape, pixel, *widths) for widths in (CIRCLES if isotropic else ARCS)]
         self.count = len(self.kernels) + len(self.arcs)
         self._neighbourhood = self._kernel(NEIGHBOURHOOD, NEIGHBOURHOOD, 0.0, blind=False)
 

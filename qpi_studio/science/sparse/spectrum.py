@@ -54,7 +54,7 @@ def learn_spectrum(estimate: np.ndarray, covariance: np.ndarray, smoother: Smoot
     floor = _noise_floor(estimate, covariance, smoother)
     white = mix(matrix_power(floor, -0.5), estimate)
     power = power_of(white)
-    around = np.maximum(np.maximum(*(smoother.smooth(power, kernel) for kernel in smoother.kernels[:2])), 1)
+    around = np.maximum(np.maximum(*(smoother.smooth(power, kernel) for kernel in smoother.round[:2])), 1)
     diffuse = white * np.sqrt(np.where(power > PEAK * around, around / np.maximum(power, 1), 1))
     smoothed = smoother.adapt(power_of(diffuse), tick)
     separate = smoothed.power - 1
@@ -69,7 +69,7 @@ def learn_spectrum(estimate: np.ndarray, covariance: np.ndarray, smoother: Smoot
 
 def _noise_floor(estimate: np.ndarray, covariance: np.ndarray, smoother: Smoother) -> np.ndarray:
     total = power_of(mix(matrix_power(covariance, -0.5), estimate)).sum(axis=0)
-    level = smoother.smooth(np.minimum(total, 50 * np.median(total)), smoother.kernels[3])
+    level = smoother.smooth(np.minimum(total, 50 * np.median(total)), smoother.round[3])
     quiet = estimate[:, level <= 1.05 * abs(np.quantile(level, QUIET))].astype(complex)
     return (quiet @ quiet.conj().T).real / quiet.shape[1] + LOWEST_FLOOR * covariance
 
