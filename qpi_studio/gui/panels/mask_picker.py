@@ -1,0 +1,124 @@
+"""Drawing the polygons of a mask or a region."""
+
+from typing import Any
+
+import numpy as np
+import pyqtgraph as pg
+from PySide6.QtWidgets import QDialogButtonBox
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.results import Series
+from qpi_studio.export.pictures import map_picture
+from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.panels.items import ItemPanel
+from qpi_studio.gui.panels.pickers import Picker, PickingTool
+from qpi_studio.gui.views.canvas import REACH_PX, Curves, Drag
+from qpi_studio.gui.widgets import push_button, row
+from qpi_studio.pipeline.stage import Stage
+from qpi_studio.science.cleanup.masks import inside_polygons
+
+ADVICE = (
+    "Click the corners of an area, and close it on the first corner or with a double click. Drag a corner to move it."
+)
+SHADE = np.array([(0, 0, 0, 0), (95, 227, 255, 80)], np.uint8)
+
+
+class MaskPicker(Picker):
+    def __init__(self, panel: ItemPanel, cubes: dict[str, Cube]) -> None:
+        self._cubes, self._cube = cubes, cubes["Map"]
+        super().__init__(panel, panel.item.title, ADVICE, self._cube)
+        self.polygons: list[list[np.ndarray]] = [list(np.array(polygon)) for polygon in panel.item.polygons_nm]
+        self._open: list[np.ndarray] = []  # the corners of the polygon that is being drawn
+        self._curves, self._shade = Curves(self.image.canvas), pg.ImageItem(axisOrder="row-major")
+        self._shade.setZValue(5)
+        box = self.image.canvas.box
+        box.addItem(self._shade, ignoreBounds=True)
+        box.clickers.append(self._click)
+        box.grabbers.append(self._grab)
+        self.background = Choice(list(cubes))
+        self.background.setMinimumContentsLength(10)
+        self.background.setToolTip("The picture to draw on")
+        self.background.edited.connect(self._show_background)
+        self.back = push_button("Take back", "Remove the last corner, or else the last area", self._take_back)
+        self.clear = push_button("Clear", "Remove every area", self._clear)
+        self.layout().insertLayout(1, row(self.background, None, self.back, self.clear))  # type: ignore[union-attr]
+        for button in (self.back, self.clear):
+            button.setAutoDefault(False)
+        self.buttons.button(QDialogButtonBox.StandardButton.Ok).setDefault(True)
+        self._draw()
+
+    def settings(self) -> dict[str, Any]:
+        return {"polygons_nm": self._areas()}
+
+    def _areas(self) -> list[Any]:
+        return [np.round(corners, 4).tolist() for corners in (*self.polygons, self._open) if len(corners) >= 3]
+
+    def _is_near(self, corner: np.ndarray, point: np.ndarray) -> bool:
+        return bool(self.image.canvas.box.distance_px(corner, point) <= REACH_PX)
+
+    def _click(self, point: np.ndarray, is_double: bool) -> bool:
+        if is_double and not self._open:
+            return False
+        if len(self._open) >= 3 and (is_double or self._is_near(self._open[0], point)):
+            self.polygons.append(self._open)
+            self._open = []
+        elif is_double:  # its first click began an area by accident, and the double click resets the zoom
+            self._open = []
+            self._draw()
+            return False
+        else:
+            self._open.append(point)
+        self._draw()
+        return True
+
+    def _grab(self, start: np.ndarray) -> Drag | None:
+        corners = (corner for polygon in (self._open, *self.polygons) for corner in polygon)
+        if (held := next((corner for corner in corners if self._is_near(corner, start)), None)) is None:
+            return None
+
+        def move(point: np.ndarray, is_done: bool) -> None:
+            held[:] = point
+            self._draw()
+
+        return move
+
+    def _take_back(self) -> None:
+        if last := self._open or self.polygons:
+            last.pop()
+        self._draw()
+
+    def _clear(self) -> None:
+        self.polygons, self._open = [], []
+        self._draw()
+
+    def _show_background(self) -> None:
+        cube = self._cubes[self.background.value()]
+        self.image.show_picture(map_picture(cube, cube.energy[0]))
+
+    def _draw(self) -> None:
+        gap = np.full(2, np.nan)
+        x, y = np.array([*(p for polygon in self.polygons for p in (*polygon, polygon[0], gap)), *self._open, gap]).T
+        self._curves.show([Series("", x, y), Series("", x, y, "points")], ["#5fe3ff", "#ffffff"])
+        cube, (dx, dy) = self._cube, self._cube.pixel
+        frame = cube.x[0] - dx / 2, cube.y[0] - dy / 2, dx * cube.x.size, dy * cube.y.size
+        self._shade.setImage(SHADE[inside_polygons(cube.x, cube.y, self._areas()).astype(int)], rect=frame)
+        for button in (self.back, self.clear):
+            button.setEnabled(bool(self._open or self.polygons))
+
+
+class MaskTool(PickingTool):
+    def __init__(self, panel: ItemPanel) -> None:
+        super().__init__(panel)
+        self.draw = push_button("Draw on the map…", "Draw or change the areas", self._draw)
+        row(self.draw, None, on=self)
+
+    def _draw(self) -> None:
+        energy = self.studio.results.energy
+
+        def prepare(source: Stage) -> dict[str, Cube]:
+            stages = {"Map": source}
+            if "topography" in source.measurement.roles:
+                stages["Topograph"] = source.channel("topography")
+            return {name: stage.layers(np.abs(stage.energy - energy).argmin()) for name, stage in stages.items()}
+
+        self.pick(MaskPicker, prepare)

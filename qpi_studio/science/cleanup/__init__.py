@@ -1,0 +1,1 @@
+"""Finding and mending the faults of a measurement."""

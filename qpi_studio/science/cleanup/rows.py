@@ -1,0 +1,187 @@
+"""Tip changes and bad rows.
+
+A tip changes at one moment, so the jump follows one row across the whole frame and is complete in the next.
+A step edge wanders across rows, and drift and ripples take many rows to build up.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+import scipy
+
+from qpi_studio.science.cleanup import robust
+
+FEWEST_COLUMNS, FEWEST_ROWS = 12, 10
+LONGEST_FAULT = 3  # rows; a jump that is undone within so many is a bad stretch, not two tip changes
+SECTIONS = 6  # of a row, all of which must show a jump
+REACH = 24  # rows on either side of a jump that are used to measure it
+
+
+@dataclass(frozen=True, eq=False)
+class Faults:
+    tip_changes: dict[int, float]  # by the row in which the tip changed, the jump in the image's unit
+    bad_rows: set[int]
+    score: np.ndarray  # for each row, its jump from the one below over the usual scatter of such jumps
+
+
+def can_be_judged(image: np.ndarray) -> bool:
+    """Whether enough rows have enough pixels right above measured ones."""
+    pairs = np.isfinite(image[1:] + image[:-1]).sum(axis=1)
+    return bool((pairs >= FEWEST_COLUMNS).sum() >= FEWEST_ROWS - 1)
+
+
+def jumps(image: np.ndarray) -> np.ndarray:
+    """For each row, its typical rise over the one below, less what tilt, drift and a lattice along the rows explain."""
+    rises = np.diff(image.astype(float), axis=0, prepend=np.nan)
+    typical = np.where(np.isfinite(rises).sum(axis=1) >= FEWEST_COLUMNS, robust.quantile(rises), np.nan)
+    typical = _without_waves(typical - robust.quantile(typical))
+    return typical - robust.running_median(typical, 6)
+
+
+def _without_waves(series: np.ndarray) -> np.ndarray:
+    """The series less its outstanding sine waves. A jump is a lone value, which no wave fits."""
+    known = np.flatnonzero(np.isfinite(series))
+    series, size = series.copy(), 16 * series.size
+    for _ in range(8 if known.size >= 2 * FEWEST_ROWS else 0):
+        limit = 2.5 * robust.centre_and_spread(series)[1]
+        tamed = np.nan_to_num(series).clip(-limit, limit)
+        power = np.abs(scipy.fft.rfft(tamed, size)) ** 2
+        if not power.max() > 16 * np.median(power):
+            break
+        phase = 2 * np.pi * power.argmax() / size * known
+        waves = np.c_[np.cos(phase), np.sin(phase)]
+        calm = np.abs(series[known]) <= limit
+        series[known] -= waves @ np.linalg.lstsq(waves[calm], series[known][calm], rcond=0.05)[0]
+    return series
+
+
+def find_faults(image: np.ndarray, *, threshold: float = 7.0) -> Faults:
+    """The tip changes and bad rows of a (y, x) image. `threshold` counts standard deviations."""
+    image = image.astype(float)
+    rises, jump = np.diff(image, axis=0, prepend=np.nan), jumps(image)
+    roughness = robust.quantile(np.abs(rises - robust.quantile(rises)[:, None]), 0.8)
+    # A few rows can agree by luck, so the scatter is never put below what their pixels' noise allows.
+    least = robust.quantile(roughness) / np.sqrt(np.maximum(np.isfinite(rises).sum(axis=1), 1))
+    scatter = np.fmax(least, robust.centre_and_spread(jump)[1])
+    scatter = np.fmax(scatter, robust.running_median(np.abs(jump), 10) / 0.6745)
+    score = np.abs(jump) / np.fmax(scatter, 1e-6 * abs(robust.centre_and_spread(image)[0]) + 1e-300)
+    changes, bad = {}, _rough_rows(image, rises, threshold)
+    for first, last in _bursts(score, threshold):
+        net, largest = np.nansum(jump[first : last + 1]), np.nanmax(np.abs(jump[first : last + 1]))
+        if abs(net) < largest / 2:
+            peak = first + int(np.nanargmax(np.abs(np.nancumsum(jump[first : last + 1]))))
+            if last > first and _is_everywhere(image[peak] - image[first - 1]):
+                bad |= set(range(first, last))
+        elif _is_sudden(jump, first, last) and _is_everywhere(image[last] - image[first - 1]):
+            row = _changing_row(image, first, last)
+            changes[row] = float(net)
+            bad |= set(range(first, last))
+    return Faults(changes, bad - set(changes), score)
+
+
+def _bursts(score: np.ndarray, threshold: float) -> Iterable[tuple[int, int]]:
+    """The first and last row of each group of nearby jumps, of which one at least is beyond the threshold."""
+    rows = np.flatnonzero(score > threshold / 2)
+    for group in np.split(rows, np.flatnonzero(np.diff(rows) > LONGEST_FAULT) + 1):
+        if group.size and (top := score[group].max()) > threshold:
+            group = group[score[group] > top / 4]
+            yield int(group[0]), int(group[-1])
+
+
+def _is_sudden(jump: np.ndarray, first: int, last: int) -> bool:
+    """Whether one row, or two if the tip changed in mid-row, hold most of the rise of the rows around."""
+    near = np.nan_to_num(jump[max(first - 2, 0) : last + 3])
+    rise = near * np.sign(near.sum())
+    return bool(np.convolve(rise, [1, 1]).max() >= 0.8 * rise.sum() >= 0.4 * abs(np.nansum(jump[first : last + 1])))
+
+
+def _is_everywhere(rise: np.ndarray) -> bool:
+    """Whether every section of a row rose alike. A step edge that crosses the row lifts only some."""
+    sections = np.array([np.median(part) for part in np.array_split(rise[np.isfinite(rise)], SECTIONS) if part.size])
+    if not sections.size:
+        return False
+    typical = np.median(sections)
+    return bool((sections * np.sign(typical) > abs(typical) / 4).all())
+
+
+def _changing_row(image: np.ndarray, first: int, last: int) -> int:
+    """The row across which the jump is most complete. It is partly old tip and partly new."""
+    whole = robust.quantile(image[last] - image[first - 1])
+    rows = np.arange(max(first - 1, 1), min(last + 1, len(image) - 1))
+    complete = np.nan_to_num(robust.mean(((image[rows + 1] - image[rows - 1]) / whole).clip(-1, 2)), nan=-1)
+    is_newest = last == len(image) - 1 or np.isnan(image[last + 1]).all()
+    return last if is_newest or not rows.size else int(rows[np.argmax(complete + 0.02 * (rows >= first))])
+
+
+def _rough_rows(image: np.ndarray, rises: np.ndarray, threshold: float) -> set[int]:
+    """Rows of which a fifth or more lies far above or below both neighbours: streaks and bursts of noise."""
+    up, down = rises[:-1], -rises[1:]
+    beyond = np.where(up * down <= 0, 0, np.minimum(np.abs(up), np.abs(down)))
+    usual = robust.quantile(np.abs(rises), 0.8)
+    usual = np.fmax(robust.running_median(usual, 8), robust.quantile(usual))[:-1]
+    usual = np.fmax(usual, 1e-6 * np.abs(robust.quantile(image[:-1])))
+    counted = np.isfinite(beyond).sum(axis=1) >= FEWEST_COLUMNS
+    return set(np.flatnonzero(counted & (robust.quantile(beyond, 0.8) > threshold / 3 * usual)).tolist())
+
+
+def merged(found: Sequence[Faults]) -> tuple[tuple[int, ...], tuple[int, ...]]:
+    """The tip changes and the bad rows of several images of one measurement, each counted once."""
+    votes = np.zeros(len(found[0].score))
+    for faults in found:
+        for row in faults.tip_changes:
+            votes[row] += np.nanmax(faults.score[row : row + 2])
+    changes: list[int] = []
+    for row in np.argsort(-votes, kind="stable")[: np.count_nonzero(votes)].tolist():
+        if all(abs(row - other) > LONGEST_FAULT for other in changes):
+            changes.append(row)
+    return tuple(sorted(changes)), tuple(sorted(set().union(*(faults.bad_rows for faults in found)) - set(changes)))
+
+
+def fill_rows(image: np.ndarray, rows: Sequence[int]) -> None:
+    """Replace, in place, the measured pixels of some rows by a straight line between the sound rows around."""
+    sound = np.setdiff1d(np.arange(len(image)), rows)
+    for row in rows:
+        place = int(np.searchsorted(sound, row))
+        below, above = sound[max(place - 1, 0)], sound[min(place, sound.size - 1)]
+        line = image[below] + (image[above] - image[below]) * np.float32((row - below) / max(above - below, 1))
+        line = np.where(np.isnan(line), np.fmax(image[below], image[above]), line)
+        image[row] = np.where(np.isnan(image[row]), np.nan, line)
+
+
+def stretches(image: np.ndarray, tip_changes: Sequence[int]) -> tuple[list[slice], int]:
+    """The runs of rows that each had one tip, and the index of the one with most measured pixels."""
+    edges = [0, *tip_changes, len(image)]
+    runs = [slice(start, stop) for start, stop in pairwise(edges)]
+    return runs, int(np.argmax([np.isfinite(image[run]).sum() for run in runs]))
+
+
+def match_stretches(
+    image: np.ndarray, tip_changes: Sequence[int], bad_rows: Sequence[int], *, kept: int, may_scale: bool
+) -> None:
+    """Bring, in place, the rows of each tip to the level of stretch number `kept`.
+
+    Another tip multiplies a current, so that is scaled where both levels are clear of zero. All else is shifted.
+    """
+    skipped = np.array(sorted({*tip_changes, *bad_rows}))
+    for number in (*range(kept, len(tip_changes)), *range(kept - 1, -1, -1)):
+        row = tip_changes[number]
+        start, stop = max(row - REACH, 0), min(row + REACH + 1, len(image))
+        sound = np.setdiff1d(np.arange(start, stop), skipped)
+        if not (sound.size and sound[0] < row < sound[-1]):
+            continue
+        below, above = sound[sound < row][-1], sound[sound > row][0]
+        window = image[start:stop].copy()
+        fill_rows(window, (skipped[(skipped >= start) & (skipped < stop)] - start).tolist())
+        rise = float(jumps(window)[below - start + 1 : above - start + 1].sum())
+        if np.isnan(rise):
+            continue
+        is_later = number >= kept
+        near = sound[sound < row][-6:] if is_later else sound[sound > row][:6]
+        level, spread = robust.centre_and_spread(image[near])
+        moved, other = (image[row + 1 :], level + rise) if is_later else (image[:row], level - rise)
+        if may_scale and level * other > 0 and min(abs(level), abs(other)) > 3 * spread:
+            moved *= np.float32(level / other)
+        else:
+            moved += np.float32(level - other)
