@@ -13,7 +13,9 @@ from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress
 
 NUMERICAL = "Numerical dI/dV (S)"
-_LOCK_IN = re.compile(r"lock.?in|demod|\bli ?[xyr]?\b|\blia\b|di.?dv|conductance")
+CURRENT = r"(tunnel\w* )?current|i"
+HEIGHT = r"z|height|topo(graph[ya]?)?"
+LOCK_IN = re.compile(r"lock.?in|demod|\bli ?[xyr]?\b|\blia\b|di.?dv|conductance")
 _HIGHER_HARMONIC = re.compile(r"demod ?[2-9]|\b[2-9n] ?omega|d2i")
 _OTHER_SIGNAL = re.compile(r"current|bias|voltage|\b[xyz]\b|phase|amplitude|freq|excitation|counter|time|temp")
 _COPY = re.compile(r"\[(bwd|filt|\d+)\]")
@@ -50,7 +52,7 @@ def derivative(values: np.ndarray, sweep: np.ndarray) -> np.ndarray:
     return result
 
 
-def _read_derivative(read_current: Reader, progress: Progress) -> Cube | Points:
+def read_derivative(read_current: Reader, progress: Progress) -> Cube | Points:
     current = read_current(progress)
     return replace(current, values=derivative(current.values, current.energy), name="Numerical dI/dV", unit="S")
 
@@ -66,14 +68,14 @@ def assign_roles(
     bias : the ascending sweep, if it is one in bias
     """
     available = dict(readers)
-    current = find_named(samples, r"(tunnel\w* )?current|i")
+    current = find_named(samples, CURRENT)
     slope = None
     if current and bias is not None and np.ptp(bias) > 0:
-        available[NUMERICAL] = partial(_read_derivative, readers[current])
+        available[NUMERICAL] = partial(read_derivative, readers[current])
         with np.errstate(all="ignore"):
             slope = derivative(samples[current], bias)
     stand_ins = {NUMERICAL: slope} if slope is not None else {}
-    stand_ins |= {name: samples[name] for name in (topography, current) if name in samples}
+    stand_ins |= {name: samples[name] for name in (topography, current) if name and name in samples}
     conductance = _guess_conductance(samples, slope, stand_ins)
     roles = {"conductance": conductance, "current": current, "topography": topography}
     return available, {role: name for role, name in roles.items() if name}
@@ -104,7 +106,7 @@ def _guess_conductance(
     fewest = min(len(_COPY.findall(name.lower())) for name in samples)
     plain = [name for name in samples if len(_COPY.findall(name.lower())) == fewest]
     agreement = {name: 0.0 if slope is None else abs(_correlation(samples[name], slope)) for name in plain}
-    candidates = [name for name in plain if _LOCK_IN.search(_words(name)) and "phase" not in _words(name)]
+    candidates = [name for name in plain if LOCK_IN.search(_words(name)) and "phase" not in _words(name)]
     candidates += [name for name in plain if agreement[name] > 0.6 and not _OTHER_SIGNAL.search(_words(name))]
     with_contrast = [name for name, sample in stand_ins.items() if _spread(sample) > 0]
     stand_in = next(iter([*with_contrast, *stand_ins, *plain]))

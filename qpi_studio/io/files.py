@@ -1,14 +1,16 @@
 """Opening and replacing files, with errors that name the file."""
 
+import importlib
 import os
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from types import ModuleType
 
 import charset_normalizer
 
-from qpi_studio.data.errors import FileError
+from qpi_studio.data.errors import FileError, QpiStudioError
 
 AnyPath = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**28
@@ -21,6 +23,27 @@ def naming(path: AnyPath) -> Iterator[None]:
         yield
     except OSError as error:
         raise FileError(path, f"{os.strerror(error.errno) if error.errno else error}.") from error
+
+
+@contextmanager
+def parsing(path: AnyPath, kind: str) -> Iterator[None]:
+    """For calls into another library's parser, which may raise anything at a damaged file."""
+    try:
+        yield
+    except (QpiStudioError, MemoryError):
+        raise
+    except Exception as error:
+        raise FileError(path, f"this {kind} file is damaged: {str(error).rstrip('.')[:200] or repr(error)}.") from error
+
+
+def from_extra(package: str, purpose: str) -> ModuleType:
+    """A package of the extra `formats`, or an error with the command that installs it."""
+    try:
+        return importlib.import_module(package)
+    except ImportError:
+        raise QpiStudioError(
+            f'{purpose} needs the package {package}. Install it with: pip install "qpi-studio[formats]"'
+        ) from None
 
 
 def decode(raw: bytes) -> str:

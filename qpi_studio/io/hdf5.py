@@ -4,34 +4,51 @@ import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import h5py
 import numpy as np
 
 from qpi_studio.data.cube import Cube, Frame
-from qpi_studio.data.errors import FileError, QpiStudioError
+from qpi_studio.data.errors import Cancelled, FileError, QpiStudioError
 from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.points import Points
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
-from qpi_studio.io.files import AnyPath, replacing
+from qpi_studio.io.files import AnyPath, parsing, replacing
 from qpi_studio.io.header import MAX_CHANNEL_VALUES
 from qpi_studio.version import __version__
+
+if TYPE_CHECKING:
+    import h5py  # it takes a while to load, so each function imports it
 
 DATA_TYPES = {kind.__name__: kind for kind in (Cube, Frame, Lattice, Points, Section, Column, Table, Series, Plot)}
 
 
+def is_hdf5(start: bytes) -> bool:
+    return any(start.startswith(b"\x89HDF\r\n\x1a\n", offset) for offset in (0, 512, 1024, 2048))
+
+
+def is_ours(path: AnyPath) -> bool:
+    import h5py
+
+    with parsing(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
+        return str(file.attrs.get("format")).startswith("QPI Studio ")
+
+
 @contextmanager
-def writing(path: AnyPath, kind: str, version: int, *, suffixes: tuple[str, ...]) -> Iterator[h5py.File]:
+def writing(path: AnyPath, kind: str, version: int, *, suffixes: tuple[str, ...]) -> Iterator["h5py.File"]:
     """A new file that replaces `path` only once it is whole."""
+    import h5py
+
     with replacing(path, suffixes=suffixes) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
         file.attrs.update(format=f"QPI Studio {kind}", format_version=version, release=__version__)
         yield file
 
 
 @contextmanager
-def reading(path: AnyPath, kind: str, newest: int) -> Iterator[h5py.File]:
+def reading(path: AnyPath, kind: str, newest: int) -> Iterator["h5py.File"]:
     """An open file of the given kind. Any damage met while it is open becomes an error that names it."""
+    import h5py
+
     try:
         with h5py.File(path, "r", locking=False) as file:
             if (found := file.attrs.get("format")) != f"QPI Studio {kind}":
@@ -39,7 +56,7 @@ def reading(path: AnyPath, kind: str, newest: int) -> Iterator[h5py.File]:
             if file.attrs["format_version"] > newest:
                 raise FileError(path, f"release {file.attrs['release']} of QPI Studio wrote it. Upgrade to open it.")
             yield file
-    except FileError:
+    except (FileError, Cancelled):
         raise
     except FileNotFoundError:
         raise FileError(path, "there is no such file.") from None
@@ -47,7 +64,9 @@ def reading(path: AnyPath, kind: str, newest: int) -> Iterator[h5py.File]:
         raise FileError(path, f"this {kind} file is damaged: {error}") from error
 
 
-def write_tree(group: h5py.Group, name: str, value: Any) -> None:
+def write_tree(group: "h5py.Group", name: str, value: Any) -> None:
+    import h5py
+
     if isinstance(value, np.ndarray):
         is_text = value.dtype.kind in "UO"
         group.create_dataset(name, data=value.astype(h5py.string_dtype()) if is_text else value)
@@ -72,8 +91,10 @@ def write_tree(group: h5py.Group, name: str, value: Any) -> None:
             write_tree(branch, str(index), item)
 
 
-def read_tree(group: h5py.Group, name: str, types: Mapping[str, type] = DATA_TYPES) -> Any:
+def read_tree(group: "h5py.Group", name: str, types: Mapping[str, type] = DATA_TYPES) -> Any:
     """What `write_tree` wrote. A field that the file lacks takes its default, and only `types` are built."""
+    import h5py
+
     if name in group.attrs:
         value = group.attrs[name]
         return None if isinstance(value, h5py.Empty) else value.item() if isinstance(value, np.generic) else value

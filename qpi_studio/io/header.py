@@ -1,14 +1,18 @@
 """Text headers of instrument files."""
 
+import re
 from collections.abc import Iterable
 from math import isfinite, prod
 from pathlib import Path
 
 from qpi_studio.data.errors import FileError
+from qpi_studio.io.files import decode, naming
 
 MAX_HEADER_BYTES = 2**22
 MAX_PIXELS = 8192**2
 MAX_CHANNEL_VALUES = 2**31  # 8 GB, five times a 1024 × 1024 × 400 grid
+MAX_LAYERS = 2**20
+MAX_CHANNELS = 4096
 
 
 class Header:
@@ -49,11 +53,29 @@ class Header:
         return [int(number) for number in numbers]
 
 
-def check_size(path: Path, nx: int, ny: int, layers: int = 1) -> None:
+def read_until(path: Path, end_mark: bytes) -> tuple[str, int, int]:
+    """The text before a pattern that ends the header, where the data start, and the file's size."""
+    with naming(path), path.open("rb") as file:
+        start = file.read(2**16)
+        if not (end := re.search(end_mark, start)):
+            start += file.read(MAX_HEADER_BYTES - len(start))
+            end = re.search(end_mark, start)
+        if not end:
+            raise FileError(path, "the header has no end mark, so the file is cut short or damaged.")
+        return decode(start[: end.start()]), end.end(), file.seek(0, 2)
+
+
+def check_size(path: Path, nx: int, ny: int, layers: int = 1, channels: int = 1) -> None:
     """Refuse a size past the limits, before anything is allocated."""
-    if nx * ny > MAX_PIXELS or prod((nx, ny, layers)) > MAX_CHANNEL_VALUES:
+    if min(nx, ny, layers, channels) < 1:
+        raise FileError(
+            path, f"it holds no data: the header gives {nx} × {ny} × {layers} values in {channels} channels."
+        )
+    if channels > MAX_CHANNELS:
+        raise FileError(path, f"the header claims {channels:,} channels. The limit is {MAX_CHANNELS:,}.")
+    if nx * ny > MAX_PIXELS or layers > MAX_LAYERS or prod((nx, ny, layers)) > MAX_CHANNEL_VALUES:
         raise FileError(
             path,
-            f"the header claims {nx} × {ny} × {layers} values. "
-            f"The limits are {MAX_PIXELS:,} pixels and {MAX_CHANNEL_VALUES:,} values in a channel.",
+            f"the header claims {nx} × {ny} × {layers} values. The limits are {MAX_PIXELS:,} pixels, "
+            f"{MAX_LAYERS:,} layers and {MAX_CHANNEL_VALUES:,} values in a channel.",
         )

@@ -1,19 +1,68 @@
 """Opening any supported file, recognised by its content."""
 
+import hashlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
+from typing import Any
 
-from qpi_studio.data.errors import FileError, QpiStudioError
-from qpi_studio.data.measurement import Measurement
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import FileError, QpiStudioError, SettingsError
+from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.progress import Progress, silent
+from qpi_studio.io.array_files import list_hdf5, list_mat, list_npy, list_npz, read_listed
+from qpi_studio.io.assemble import facts_of
+from qpi_studio.io.axes import NATIVE, spelled, with_axes
+from qpi_studio.io.createc import is_createc, read_createc, read_specgrid
+from qpi_studio.io.cube_file import read_cube
 from qpi_studio.io.files import AnyPath, naming
+from qpi_studio.io.gwyddion import is_gwyddion, read_gwyddion
+from qpi_studio.io.hdf5 import is_hdf5, is_ours
+from qpi_studio.io.matrix import is_matrix, read_matrix
 from qpi_studio.io.nanonis_grid import is_grid, read_grid
 from qpi_studio.io.nanonis_scan import is_scan, read_scan
 from qpi_studio.io.nanonis_spectrum import is_spectrum
+from qpi_studio.io.rhk import is_rhk, read_rhk
 from qpi_studio.io.spectra_folder import read_spectra, spectra_in
+from qpi_studio.io.table_file import is_text, read_text_table
 
 SNIFFED_BYTES = 2**18
+# What dialogs and the browser list. A file of any other name opens too.
+ENDINGS = (
+    *(".3ds", ".sxm", ".dat", ".sm4", ".vert", ".specgrid", "_mtrx", ".gwy"),
+    *(".npy", ".npz", ".mat", ".h5", ".hdf5", ".nxs", ".csv", ".tsv", ".txt", ".xyz", ".asc"),
+)
+FileReader = Callable[[Path, Progress], Measurement]
+
+
+def _read_hdf5(path: Path, progress: Progress) -> Measurement:
+    return read_cube(path) if is_ours(path) else read_listed("HDF5", list_hdf5, path, progress)
+
+
+def read_point_spectrum(path: Path, progress: Progress) -> Measurement:
+    return read_spectra([path], path, progress)
+
+
+# Marks at a fixed place come before those that are searched for.
+FORMATS: tuple[tuple[Callable[[bytes], bool], FileReader], ...] = (
+    (is_hdf5, _read_hdf5),
+    (lambda start: start.startswith(b"\x93NUMPY"), partial(read_listed, "NumPy", list_npy)),
+    (lambda start: start.startswith(b"PK\x03\x04"), partial(read_listed, "NumPy", list_npz)),
+    (lambda start: start.startswith(b"MATLAB 5.0 MAT"), partial(read_listed, "MATLAB", list_mat)),
+    (is_rhk, read_rhk),
+    (is_createc, read_createc),
+    (is_matrix, read_matrix),
+    (is_gwyddion, read_gwyddion),
+    (is_scan, read_scan),
+    (is_grid, read_grid),
+    (is_spectrum, read_point_spectrum),
+    (is_text, read_text_table),
+)
 
 
 def load(
@@ -22,11 +71,19 @@ def load(
     conductance: str | None = None,
     current: str | None = None,
     topography: str | None = None,
+    axis_order: str | None = None,
+    pixel_nm: ArrayLike | None = None,
+    energy: ArrayLike | None = None,
     progress: Progress = silent,
 ) -> Measurement:
-    """Open a grid, a scan, a spectrum, an exported cube, or a folder or list of point spectra.
+    """Open an instrument's file, an array, a text table, an exported cube, or a folder or list of point spectra.
 
-    `conductance`, `current` and `topography` name channels; those not named are guessed.
+    Parameters
+    ----------
+    conductance, current, topography : names of channels; those not named are guessed
+    axis_order : how an array's axes are stored, such as "y, x, energy"
+    pixel_nm : the size of a pixel, as one number or (dx, dy), for a file that lacks it
+    energy : in volts, either the first and last layers' or one for each layer
     """
     if isinstance(path, str | os.PathLike):
         measurement = _read(Path(path).expanduser().absolute(), progress)
@@ -34,22 +91,52 @@ def load(
         measurement = read_spectra(files, files[0].parent, progress)
     else:
         raise QpiStudioError("The list of files is empty.")
-    return measurement.with_roles(conductance=conductance, current=current, topography=topography)
+    measurement = measurement.with_roles(conductance=conductance, current=current, topography=topography)
+    axes = {"order": axis_order and spelled(axis_order), "pixel_nm": _floats(pixel_nm), "energy_v": _floats(energy)}
+    return _with_axes(measurement, axes, progress) if any(given is not None for given in axes.values()) else measurement
+
+
+def reader_for(path: Path) -> FileReader:
+    with naming(path), path.open("rb") as file:
+        start = file.read(SNIFFED_BYTES)
+    if not start:
+        raise FileError(path, "the file is empty.")
+    if path.suffix.lower() == ".specgrid":  # it has no mark
+        return read_specgrid
+    for is_format, reader in FORMATS:
+        if is_format(start):
+            return reader
+    raise FileError(
+        path,
+        "this is no format that QPI Studio reads. It reads Nanonis, RHK, Createc, Omicron Matrix, Gwyddion, NumPy, "
+        "MATLAB and HDF5 files, and text tables.",
+    )
 
 
 def _read(path: Path, progress: Progress) -> Measurement:
     if path.is_dir():
         return read_spectra(spectra_in(path), path, progress)
-    with naming(path), path.open("rb") as file:
-        start = file.read(SNIFFED_BYTES)
-    if start.startswith(b"\x89HDF"):
-        from qpi_studio.io.cube_file import read_cube  # h5py takes a while to import
+    with np.errstate(all="ignore"):  # readers check their results, and damaged numbers overflow on the way
+        return reader_for(path)(path, progress)
 
-        return read_cube(path)
-    if is_scan(start):
-        return read_scan(path, progress)
-    if is_grid(start):
-        return read_grid(path, progress)
-    if is_spectrum(start):
-        return read_spectra([path], path, progress)
-    raise FileError(path, "this is no Nanonis grid, scan or spectrum." if start else "the file is empty.")
+
+def _floats(given: Any) -> Sequence[float] | None:
+    try:
+        return None if given is None else np.asarray(given, dtype=float).ravel().tolist()
+    except (TypeError, ValueError):
+        raise SettingsError(f"A scale or an energy is given in numbers, not as {given!r:.60}.") from None
+
+
+def _with_axes(measurement: Measurement, axes: dict[str, Any], progress: Progress) -> Measurement:
+    opened_as = str(measurement.facts.get("axis_order", NATIVE))
+
+    def read(original: Reader, progress: Progress) -> Cube:
+        if not isinstance(data := original(progress), Cube) or data.space != "real":
+            raise QpiStudioError("Only maps in real space can be given other axes.")
+        return with_axes(data, opened_as=opened_as, **axes)
+
+    readers = {name: partial(read, original) for name, original in measurement.readers.items()}
+    fingerprint = hashlib.sha256(repr((measurement.fingerprint, axes)).encode()).hexdigest()
+    changed = replace(measurement, readers=readers, fingerprint=fingerprint, _loaded={})
+    order = {"axis_order": axes["order"]} if axes["order"] else {}
+    return replace(changed, facts={**measurement.facts, **facts_of(changed.read("conductance", progress)), **order})

@@ -1,0 +1,92 @@
+"""From the channels that a reader has found to a measurement."""
+
+import hashlib
+from collections.abc import Mapping
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import FileError
+from qpi_studio.data.lattice import Pair
+from qpi_studio.data.measurement import Measurement, Reader
+from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress
+from qpi_studio.io.channels import HEIGHT, assign_roles, find_named
+
+Channels = list[Cube | Points]
+
+
+def map_cube(values: np.ndarray, energy: Any, pixel_nm: Pair | None, **labels: Any) -> Cube:
+    """An image (y, x) or a stack (energy, y, x) on any order of energies. With no `pixel_nm` it is in pixels."""
+    stack, sweep = np.array(values, ndmin=3, copy=None), np.atleast_1d(energy)
+    order = np.argsort(sweep, kind="stable")
+    if (np.diff(order) != 1).any():
+        stack = stack[::-1] if (np.diff(order) == -1).all() else stack[order]
+    dx, dy = pixel_nm or (1.0, 1.0)
+    x, y = dx * np.arange(stack.shape[2]), dy * np.arange(stack.shape[1])
+    return Cube(stack, sweep[order], x, y, length_unit="nm" if pixel_nm else "px", **labels)
+
+
+def scaled_rows(raw: np.ndarray, factor: float, offset: float = 0.0) -> np.ndarray:
+    """Converter counts as physical values. A row of zeros was never scanned, and becomes NaN."""
+    return np.where(raw.any(axis=-1, keepdims=True), raw * float(factor) + offset, np.nan).astype(np.float32)
+
+
+def facts_of(data: Cube | Points) -> dict[str, object]:
+    facts: dict[str, object] = {"scattered": True, "measured_pixels": data.x.size}
+    if isinstance(data, Cube):
+        facts = {"pixels": [data.x.size, data.y.size]}
+        if data.length_unit == "nm" and data.space == "real" and data.values[0].size > 1:
+            facts["size_nm"] = [data.pixel[0] * data.x.size, data.pixel[1] * data.y.size]
+    if data.energy.size > 1:
+        sweep = f"{data.sweep} ({data.energy_unit})" if data.energy_unit else data.sweep
+        facts |= {"sweep": sweep, "sweep_range": data.energy[[0, -1]].tolist(), "layers": data.energy.size}
+    return facts
+
+
+def assemble(path: Path, found: Channels, header: Mapping[str, str], facts: Mapping[str, object]) -> Measurement:
+    """A measurement of channels in memory. The first sweep, or else the first image, sets what the roles may be."""
+    if not found:
+        raise FileError(path, "it holds no image or spectrum.")
+    channels: dict[str, Cube | Points] = {}
+    digest = hashlib.sha256()
+    for data in found:
+        if not np.isfinite(np.r_[data.x, data.y, data.energy]).all() or _has_no_pitch(data):
+            raise FileError(path, f"the file is damaged: {data.name} has no valid scale.")
+        unit = f" ({data.unit})" if data.unit else ""
+        names = (f"{data.name}{f' #{count}' * (count > 1)}{unit}" for count in range(1, len(found) + 1))
+        channels[name := next(name for name in names if name not in channels)] = data
+        for content in (name.encode(errors="replace"), data.values.data, data.energy.data, data.x.data, data.y.data):
+            digest.update(content)
+
+    main = next((data for data in found if data.energy.size > 1), found[0])
+    same_pixels = {name: data for name, data in channels.items() if data.values.shape[1:] == main.values.shape[1:]}
+    samples = {name: _sample(data) for name, data in same_pixels.items() if data.energy.size == main.energy.size}
+    images = {name: data for name, data in same_pixels.items() if data.energy.size == 1}
+    readers: dict[str, Reader] = {name: partial(_held, data) for name, data in channels.items()}
+    readers, roles = assign_roles(
+        readers,
+        samples,
+        bias=main.energy if main.energy_unit == "V" else None,
+        topography=find_named(images, HEIGHT),
+    )
+    known = {name: value for name, value in facts.items() if not isinstance(value, float) or np.isfinite(value)}
+    facts = {"format": facts["format"], **facts_of(main), **known}
+    return Measurement(readers, tuple(channels), roles, digest.hexdigest(), path, header, facts)
+
+
+def _has_no_pitch(data: Cube | Points) -> bool:
+    return isinstance(data, Cube) and not all((np.diff(axis) > 0).all() for axis in (data.x, data.y))
+
+
+def _held(data: Cube | Points, progress: Progress) -> Cube | Points:
+    return data
+
+
+def _sample(data: Cube | Points) -> np.ndarray:
+    is_image = data.energy.size == 1 and isinstance(data, Cube)
+    table = data.values[0] if is_image else data.values.reshape(data.energy.size, -1)
+    return table[:, :: max(1, table.shape[1] // 128)]
