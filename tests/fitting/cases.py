@@ -76,3 +76,10 @@ CUPRATES = {
     "T-matrix simulator, turned 17°": (-0.235, simulated_cuprate(-0.235, phase_deg=-40)),
     "T-matrix simulator, wide defects": (-0.235, simulated_cuprate(-0.235, 0, phase_deg=30, width_nm=0.23)),
 }
+
+
+def silver_ring(path, window="tukey", shape="lorentzian"):
+    """The peak fit of the standing waves on the bare terrace of scan_standing_waves_up.sxm."""
+    steps = [qs.Crop(y_nm=(8.59, 20)), qs.Level(), qs.Fourier(window=window)]
+    recipe = qs.Recipe(steps, cuts=[qs.RadialCut(radius=5)], fits=[qs.PeakFit(shape=shape)])
+    return recipe.analyse(qs.load(path).topography).fit("Peaks")

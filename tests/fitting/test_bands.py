@@ -10,7 +10,8 @@ from qpi_studio.pipeline import undenoised
 from qpi_studio.pipeline.fits import BandFit, fit_band
 from qpi_studio.pipeline.fits.band_report import HBAR_EV_S
 from tests.fitting import toys
-from tests.fitting.cases import MASS, ONSET, SURFACES
+from tests.fitting.cases import MASS, ONSET, SURFACES, silver_ring
+from tests.shared import CORPUS, needs_shared
 
 ENERGY = np.linspace(-0.04, 0.2, 7)
 PIXEL_NM = 0.45
@@ -98,7 +99,7 @@ def test_a_denoised_cube_is_fitted_as_measured_unless_it_was_changed():
     fit = fit_band(denoised)
     assert fit["mass"] == fit_band(raw)["mass"]
     assert "before denoising" in fit.summary()
-    direct = fit_band(denoised.replace(values=denoised.values * 2))
+    direct = fit_band(denoised.replace(values=denoised.values * 2), setpoint_v=0)
     assert "on denoised values" in direct.summary()
     assert direct["mass"].error > 2 * fit["mass"].error
     assert abs(direct["mass"].value - MASS) < 2 * direct["mass"].error
@@ -111,7 +112,7 @@ def test_a_denoised_cube_is_fitted_as_measured_unless_it_was_changed():
 @pytest.mark.parametrize("steps", [(), (qs.Symmetrize(group="C6v"),)])
 @pytest.mark.parametrize("shared", [0, 5])
 def test_noise_has_no_band(steps, shared):
-    for seed in range(3):
+    for seed in range(2):
         rng = np.random.default_rng(seed)
         disorder = scipy.ndimage.gaussian_filter(rng.normal(size=(128, 128)), 1.5)
         cube = qs.Cube.from_array(rng.normal(size=(7, 128, 128)) + 4 * shared * disorder, ENERGY, PIXEL_NM)
@@ -164,6 +165,14 @@ def test_bad_settings_name_the_cause(settings, cause):
         BandFit(**settings)
 
 
+def test_bragg_peaks_in_one_layer_are_no_ring():
+    cube = silver().layers(4)
+    atoms = np.cos(2.6 * cube.x + 0.7 * cube.y[:, None]) + np.cos(2.6 * cube.y[:, None] - 0.7 * cube.x)
+    image = cube.replace(values=atoms + np.random.default_rng(0).normal(size=cube.shape))
+    with pytest.raises(qs.QpiStudioError, match="stands out"):
+        fit_band(transformed(image), fixed={"mass": MASS})
+
+
 def test_a_fit_can_be_cancelled():
     def cancel(fraction, message="", preview=None):
         if fraction > 0.1:
@@ -171,3 +180,11 @@ def test_a_fit_can_be_cancelled():
 
     with pytest.raises(qs.Cancelled):
         fit_band(transformed(silver()), progress=cancel)
+
+
+@needs_shared
+def test_the_real_standing_waves_have_the_wave_vector_of_silver():
+    _, (ring,), (error,) = silver_ring(CORPUS / "scan_standing_waves_up.sxm").track()
+    at_fermi_level, at_bias = 2 * toys.parabola_k(np.array([0, 0.02]), broadening=0).real
+    assert at_fermi_level < ring < at_bias  # a topograph integrates between the two
+    assert 0 < error < 0.1

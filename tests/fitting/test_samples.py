@@ -53,7 +53,7 @@ def test_a_comparison_names_what_it_lacks():
 def test_the_tutorial_runs_from_its_files_to_its_figure(tmp_path, monkeypatch):
     truth = tutorial.prepare(tmp_path)
     monkeypatch.chdir(tmp_path)
-    outcome = CliRunner().invoke(app, shlex.split(tutorial.block("sh"))[1:])
+    outcome = CliRunner().invoke(app, shlex.split(tutorial.block("sh"))[1:], catch_exceptions=False)
     assert outcome.exit_code == 0, outcome.output
     results = tmp_path / "results"
     lines = (results / "OD23K_paper_tables.csv").read_text("utf-8-sig").splitlines()

@@ -13,10 +13,11 @@ from qpi_studio.science.bands import Band, TightBinding
 from qpi_studio.science.fitting.bragg import near_bragg_peaks
 from qpi_studio.science.fitting.folding import Folded, fold
 from qpi_studio.science.fitting.lattice_pattern import FINEST_PIXEL, useful_pixels
+from qpi_studio.science.fitting.lattice_search import few_layers
 from qpi_studio.science.fitting.ripples import Quantity
 
 NEAR_FERMI_LEVEL_V = 0.05
-MOST_LATTICE_LAYERS = 15
+MOST_LATTICE_LAYERS = 13
 
 
 @dataclass(frozen=True)
@@ -102,19 +103,21 @@ def folded_rings(cube: Cube, energy_range: Pair | None, progress: Progress) -> F
             angle = np.radians(step.get("angle_deg", np.degrees(angle)))
     cube, pixel = cube.layers(_layers(cube, energy_range)), max(cube.pixel)
     points = (cube.x + 1j * cube.y[:, None]) * np.exp(-1j * angle)
-    usable = ~near_bragg_peaks(cube.x, cube.y, cube.lattice)
+    # Only whole rings count: where the map's edge cuts them off, streaks along the axes end in a false step.
+    whole = np.abs(points) < min(np.abs(cube.x).max(), np.abs(cube.y).max())
+    usable = whole & ~near_bragg_peaks(cube.x, cube.y, cube.lattice)
     data = fold(cube.values, cube.energy, points, usable, pixel=pixel, cell=pixel / 4, order=order, progress=progress)
     return _checked(data)
 
 
 def folded_lattice(cube: Cube, band: TightBinding, energy_range: Pair | None, progress: Progress) -> Folded:
-    """Folded about the lattice's mirror lines, with q in units of 2π/a. Close layers are averaged."""
+    """Folded about the lattice's mirror lines, with q in units of 2π/a. Of many layers, some are picked."""
     unit = 2 * np.pi / band.lattice_nm
     points = Crystal.of(cube, band).from_cube(cube.x + 1j * cube.y[:, None]) / unit
     cube, pixel = cube.layers(_layers(cube, energy_range)), max(max(cube.pixel) / unit, FINEST_PIXEL)
     usable = useful_pixels(points, pixel)
     data = _checked(fold(cube.values, cube.energy, points, usable, pixel=pixel, cell=pixel, progress=progress))
-    return data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LATTICE_LAYERS))
+    return data if data.energy.size <= MOST_LATTICE_LAYERS else few_layers(data, MOST_LATTICE_LAYERS, 0.003)
 
 
 def near_fermi_level(cube: Cube) -> Pair:

@@ -101,7 +101,7 @@ class FamilyFit(PeakSettings):
 
     def run(self, analysis: "Analysis", progress: Progress) -> FamilyReport:
         cut = analysis.recipe.cut(self.cut)
-        return self.about(cut, analysis.cube(cut.space), progress)
+        return self.about(cut, analysis.magnitude(cut.space), progress)
 
     def about(self, first: Cut, cube: Cube, progress: Progress = silent) -> FamilyReport:
         """Fit the family of any line cut through any cube, outside a recipe."""

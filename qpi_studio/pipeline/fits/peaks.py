@@ -81,11 +81,12 @@ class PeakSettings(Fit):
 
     def along(self, cut: "Cut", cube: Cube, progress: Progress = silent) -> PeakReport:
         """Fit any cut through any cube, outside a recipe."""
-        hidden = None
+        section, hidden = cut.section(cube), None
         if self.avoid_bragg and cube.space == "q":
-            marks = near_bragg_peaks(cube.x, cube.y, cube.lattice)
+            marks = near_bragg_peaks(cube.x, cube.y, cube.lattice) & ~near_bragg_peaks(cube.x, cube.y, None)
             hidden = cut.section(cube.layers(0).replace(values=marks[None])).values[0] > 1e-3
-        return replace(self.on_section(cut.section(cube), hidden, progress), cut=cut.name, axis_unit=cube.axis_unit)
+            hidden |= np.hypot(*section.points.T) < 2.1 * min(cube.pixel)
+        return replace(self.on_section(section, hidden, progress), cut=cut.name, axis_unit=cube.axis_unit)
 
     def on_section(self, section: Section, hidden: np.ndarray | None = None, progress: Progress = silent) -> PeakReport:
         """Fit a section. `hidden` marks the positions that a Bragg peak covers."""
@@ -164,7 +165,7 @@ class PeakFit(PeakSettings):
 
     def run(self, analysis: "Analysis", progress: Progress) -> PeakReport:
         cut = analysis.recipe.cut(self.cut)
-        return self.along(cut, analysis.cube(cut.space), progress)
+        return self.along(cut, analysis.magnitude(cut.space), progress)
 
 
 class _Axis:

@@ -104,7 +104,7 @@ class SpotFit(Fit):
     )
 
     def run(self, analysis: "Analysis", progress: Progress) -> SpotReport:
-        return self.to(analysis.cube(self.space), progress)
+        return self.to(analysis.magnitude(self.space), progress)
 
     def to(self, cube: Cube, progress: Progress = silent) -> SpotReport:
         """Fit any cube, outside a recipe."""

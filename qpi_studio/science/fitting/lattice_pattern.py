@@ -1,6 +1,7 @@
 """Fit a tight-binding band to the whole QPI pattern of a square lattice. Here q is in units of 2π/a."""
 
 from collections.abc import Mapping
+from itertools import product
 
 import numpy as np
 import scipy
@@ -86,10 +87,9 @@ def fit_lattice_pattern(
         _rough_fit(samples, model, _parameters(band, guess, limits, pixel_ev), pixel_ev, progress) for guess in guesses
     ]
     if quantity == "g" and setpoint_v != 0:
-        plain = rough[: 1 if rough[0].misfit() < rough[-1].misfit() * HANDICAP else None]
-        rough += [
-            _rough_fit(samples, model, _with_setpoint(fit, setpoint_v, progress), pixel_ev, progress) for fit in plain
-        ]
+        for fit in list(rough):
+            feedback = setpoint_parameters(setpoint_v or _likely_setpoint(fit, progress))
+            rough.append(_rough_fit(samples, model, fit.parameters | feedback, pixel_ev, progress))
     best = min(rough, key=lambda fit: fit.misfit() * HANDICAP ** len({"gap", "setpoint"} & fit.parameters.keys()))
     values = best.values
 
@@ -122,17 +122,15 @@ def _parameters(
     return parameters | ({"gap": Parameter(guess["gap"], 0.02 * pixel_ev, (1e-4, np.inf))} if guess["gap"] else {})
 
 
-def _with_setpoint(fit: PatternFit, known_v: float | None, progress: Progress) -> dict[str, Parameter]:
-    """A fit's parameters, and those of the set-point effect at the known bias or else the likeliest."""
-    if known_v:
-        return fit.parameters | setpoint_parameters(known_v)
+def _likely_setpoint(fit: PatternFit, progress: Progress) -> float:
     usual = {name: item.start for name, item in (fit.parameters | setpoint_parameters(1.0)).items()}
-    scores = []
-    for bias in SETPOINTS:
+
+    def score(bias: float) -> float:
         progress(0.0)
         trials = (usual | {"setpoint": bias, "strength": strength} for strength in STRENGTHS)
-        scores.append(max(fit.samples.resemblance(fit.signal(trial)).sum() for trial in trials))
-    return fit.parameters | setpoint_parameters(SETPOINTS[np.argmax(scores)])
+        return max(fit.samples.resemblance(fit.signal(trial)).sum() for trial in trials)
+
+    return max(SETPOINTS, key=score)
 
 
 def _rough_fit(
@@ -142,12 +140,12 @@ def _rough_fit(
     parameters = parameters | model.mixture.parameters()
     usual = {name: item.start for name, item in parameters.items()}
     levels = np.unique(np.clip(usual["e0"] + pixel_ev * np.linspace(-1, 1, 9), *parameters["e0"].bounds)).tolist()
-    options = []
-    for strength in STRENGTHS:
+    scores = np.empty((len(levels), len(STRENGTHS)))
+    for (row, e0), (column, strength) in product(enumerate(levels), enumerate(STRENGTHS)):
         progress(0.0)
-        scores = [samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum() for e0 in levels]
-        options.append((max(scores), {"e0": levels[np.argmax(scores)], "strength": strength}))
-    starts = [start for _, start in sorted(options, key=lambda option: -option[0])[:3]]
+        scores[row, column] = samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum()
+    best = np.argsort(-scores.max(axis=0))[:3]
+    starts = [{"e0": levels[scores[:, column].argmax()], "strength": STRENGTHS[column]} for column in best]
     return best_fit(samples, model, parameters, starts, iterations=8, progress=progress)
 
 

@@ -4,6 +4,8 @@ In real space it is G(r)². Everything is even in x and y, so each transform is 
 on a quarter of the zone.
 """
 
+from functools import lru_cache
+
 import numpy as np
 
 from qpi_studio.science.bands import TightBinding
@@ -28,6 +30,7 @@ class LatticeResponse:
         self.k = (np.pi * (np.arange(mesh) + 0.5) / mesh).astype(np.float32)
         self.to_sites = (np.cos(np.outer(np.arange(steps + 1), self.k)) / mesh).astype(np.float32)
         self.to_q = cosine_pair(steps)[0]
+        self._remembered = lru_cache(maxsize=4)(self._transforms)  # they do not depend on the defect's strength
 
     def __call__(
         self, band: TightBinding, energy: np.ndarray, *, gap_ev: float = 0.0, strength: float = 0.0
@@ -36,33 +39,38 @@ class LatticeResponse:
 
         The defect's potential is 4 |t0| tan(`strength`), so 0 is the Born limit and π/2 the unitary one.
         """
+        normal, pair, local, hole = self._remembered(band, gap_ev, np.asarray(energy, complex).tobytes())
+        weak, strong = np.cos(strength), 4 * abs(band.hoppings[0]) * np.sin(strength)
+        t_electron, t_hole = 1 / (weak - strong * local), -1 / (weak + strong * hole)
+        scale = (band.hoppings[0] ** 2 / np.abs(t_electron))[:, None, None]
+        ripples = (scale * t_electron[:, None, None]).astype(np.complex64) * normal
+        if gap_ev:
+            ripples += (scale * t_hole[:, None, None]).astype(np.complex64) * pair
+        return ripples, np.abs(t_electron), local
+
+    def _transforms(self, band: TightBinding, gap_ev: float, energies: bytes) -> tuple[np.ndarray, ...]:
+        """The transforms of G² and of the pair amplitude's square, and G on one site for electrons and holes."""
+        energy = np.frombuffer(energies, complex)
         level = band.energy(self.k / band.lattice_nm, self.k[:, None] / band.lattice_nm).astype(np.float32)
+        z = energy.astype(np.complex64)[:, None, None]
+        if not gap_ev:
+            normal, local = self._square(*_reciprocal(z.real - level, z.imag))
+            return normal, normal, local, local
         gap = np.float32(gap_ev) * d_wave(self.k, self.k[:, None])
-        squares, unit = level**2 + gap**2, abs(band.hoppings[0])
-        weak, strong = np.cos(strength), 4 * unit * np.sin(strength)
-        result = np.empty((len(energy), *self.to_q.shape), np.complex64)
-        sizes, local = np.empty(len(energy)), np.empty(len(energy), complex)
-        for index, (out, z) in enumerate(zip(result, np.asarray(energy, complex).tolist(), strict=True)):
-            if gap_ev:
-                parts = _reciprocal((z * z).real - squares, (z * z).imag)
-                normal = z * self._on_sites(*parts) + self._on_sites(*(level * part for part in parts))
-                hole = 2 * z * complex(*(part.mean() for part in parts)) - normal[0, 0]
-            else:
-                normal = self._on_sites(*_reciprocal(z.real - level, z.imag))
-            t_matrix = complex(1 / (weak - strong * normal[0, 0]))
-            ripples = t_matrix * normal**2
-            if gap_ev:
-                ripples -= self._on_sites(*(gap * part for part in parts)) ** 2 / complex(weak + strong * hole)
-            sizes[index], local[index] = abs(t_matrix), normal[0, 0]
-            ripples *= unit**2 / abs(t_matrix)
-            out.real, out.imag = (self.to_q @ part.copy() @ self.to_q.T for part in (ripples.real, ripples.imag))
-        return result, sizes, local
+        (real, imag), above = _reciprocal((z * z).real - (level**2 + gap**2), (z * z).imag), z.real + level
+        normal, local = self._square(above * real - z.imag * imag, above * imag + z.imag * real)
+        hole = 2 * energy * (real.mean(axis=(1, 2)) + 1j * imag.mean(axis=(1, 2))) - local
+        return normal, self._square(gap * real, gap * imag)[0], local, hole
 
-    def _on_sites(self, real: np.ndarray, imag: np.ndarray) -> np.ndarray:
-        return self.to_sites @ real @ self.to_sites.T + 1j * (self.to_sites @ imag @ self.to_sites.T)
+    def _square(self, real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """From a function of (energy, ky, kx): the transform of its square in real space, and its value at r = 0."""
+        real, imag = (self.to_sites @ part @ self.to_sites.T for part in (real, imag))
+        square = np.empty(real.shape, np.complex64)
+        square.real, square.imag = (self.to_q @ part @ self.to_q.T for part in (real**2 - imag**2, 2 * real * imag))
+        return square, real[:, 0, 0] + 1j * imag[:, 0, 0]
 
 
-def _reciprocal(real: np.ndarray, imag: float) -> tuple[np.ndarray, np.ndarray]:
+def _reciprocal(real: np.ndarray, imag: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """In real numbers, which is several times faster than complex division."""
     size = 1 / (real * real + imag * imag)
     return real * size, -imag * size

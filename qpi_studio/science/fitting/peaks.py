@@ -21,6 +21,7 @@ class Peaks:
 
     values: np.ndarray  # (peak, layer, parameter), NaN where the peak was not found
     errors: np.ndarray
+    significance: np.ndarray  # (peak, layer): how many standard errors high
     clear: np.ndarray  # (peak, layer): whether the fit is to be trusted
     model: np.ndarray  # (layer, sample): peaks and background, NaN outside the fitted windows
     background: np.ndarray
@@ -28,9 +29,8 @@ class Peaks:
     @property
     def convincing(self) -> np.ndarray:
         """For each peak, whether it beats what a search finds in noise: bumps of about three errors in most layers."""
-        height, error = self.values[..., 2], self.errors[..., 2]
-        significance = height / np.maximum(error, height / 7 + 1e-300)
-        return np.nansum(significance**2 - 10, axis=1) > 25 + 6 * np.sqrt(np.isfinite(height).sum(axis=1))
+        layers = np.isfinite(self.significance).sum(axis=1)
+        return np.nansum(np.minimum(self.significance, 7) ** 2 - 10, axis=1) > 25 + 6 * np.sqrt(layers)
 
 
 def fit_peaks(
@@ -58,7 +58,7 @@ def fit_peaks(
     """
     layers = len(profiles)
     values, errors = np.full((2, len(tracks), layers, len(shape.parameters)), np.nan)
-    clear = np.zeros((len(tracks), layers), bool)
+    clear, heights = np.zeros((len(tracks), layers), bool), np.full((len(tracks), layers), np.nan)
     model, background = np.full((2, *profiles.shape), np.nan)
     usable = usable & np.isfinite(profiles)
     centres = np.array([track.position for track in tracks]).reshape(len(tracks), layers)
@@ -85,14 +85,19 @@ def fit_peaks(
         found, error = whole.peak_values(best), whole.peak_values(whole.errors(best))
         where = np.ix_(group, rows)
         values[where], errors[where] = found.swapaxes(0, 1), error.swapaxes(0, 1)
-        clear[where] = (whole.is_sound(best) & (found[..., 2] > significance * error[..., 2])).T
+        # The height and width of a peak about a pixel wide trade off, though there is no doubt that it is there.
+        narrow = found[..., 1] < 1.5 * samples_per_pixel
+        doubt = whole.peak_values(whole.errors(best, held_widths=narrow)) if narrow.any() else error
+        heights[where] = (found[..., 2] / np.maximum(doubt[..., 2], 1e-9 * found[..., 2] + 1e-300)).T
+        clear[where] = whole.is_sound(best).T & (heights[where] > significance)
         index = np.broadcast_to(rows[:, None], whole.x.shape)[whole.used], whole.x[whole.used]
         model[index], background[index] = (curve[whole.used] for curve in whole.curves(best))
     for peak, track in enumerate(tracks):
         faint = np.isfinite(track.position) & ~clear[peak]
         gone = beyond_gap(faint, clear[peak], track.layer)
-        values[peak, gone], errors[peak, gone], clear[peak, gone] = np.nan, np.nan, False
-    return Peaks(values, errors, clear, model, background)
+        values[peak, gone] = errors[peak, gone] = heights[peak, gone] = np.nan
+        clear[peak, gone] = False
+    return Peaks(values, errors, heights, clear, model, background)
 
 
 def _overlapping(centres: np.ndarray, reach: np.ndarray) -> list[np.ndarray]:
@@ -143,7 +148,7 @@ class _Problem:
         summit = np.take_along_axis(self.data, np.rint(centres).astype(int) - first[:, None], axis=1)
         floor = np.where(self.used, self.data, 1).min(axis=1, keepdims=True) * (background_terms > 0)
         start = [centres, widths, np.maximum(summit - floor, 0.01), 0.0]
-        lower = [np.maximum(centres - leeway, first[:, None]), self.pixel / 3, 0.0, shape.limits[0]]
+        lower = [np.maximum(centres - leeway, first[:, None]), 0.7 * self.pixel, 0.0, shape.limits[0]]
         upper = [np.minimum(centres + leeway, last[:, None]), 2 * reach, np.inf, shape.limits[1]]
         self.start, self.lower, self.upper = (
             np.stack(np.broadcast_arrays(*part[: len(shape.parameters)]), axis=2) for part in (start, lower, upper)
@@ -191,9 +196,11 @@ class _Problem:
         best = min(trials, key=lambda trial: np.square(self.residuals(trial, rows)[0]).sum())
         return solve_many(self.residuals, best, *bounds, iterations=iterations)
 
-    def errors(self, best: np.ndarray) -> np.ndarray:
+    def errors(self, best: np.ndarray, held_widths: np.ndarray | bool = False) -> np.ndarray:
         residual, jacobian = self.residuals(best, np.arange(len(best)))
-        jacobian *= self._flat(self.lower < self.upper, True)[..., None]
+        free = self.lower < self.upper
+        free[..., 1] &= ~np.asarray(held_widths)
+        jacobian *= self._flat(free, True)[..., None]
         places = np.arange(self.x.shape[1])
         return parameter_errors(
             residual, jacobian, residual + self.data, self.used, places, samples_per_pixel=self.pixel

@@ -12,6 +12,7 @@ Isotropic = Parabola | Dirac
 WORTH_A_FIT = 3.0  # standard deviations. Noise often reaches this, so the fit has the last word.
 NOTHING = "No dispersing ring stands out from the noise."
 SMALLEST_PX = 4.0
+DEEPEST_EV = 3.0  # of the band's edge from the layers; only a lattice or a fault makes a ring that needs more
 WIDTHS_PX = (1.0, 2.0, 4.0)
 
 
@@ -58,6 +59,7 @@ def _candidates(template: Isotropic, limits: Limits, energy: np.ndarray, radii: 
             else 1 / rate
         )
     allowed = np.isfinite(edge) & np.isfinite(steepness) & ((steepness > 0) | parabola)
+    allowed &= (np.abs(edge - energy.mean()) < DEEPEST_EV) | (edge_limits[0] == edge_limits[1])
     for values, (low, high) in ((edge, edge_limits), (steepness, steep_limits)):
         allowed &= (values >= low) & (values <= high)
     return np.array([edge[allowed], steepness[allowed]])
@@ -84,9 +86,7 @@ def find_ring(profiles: Rings, template: Isotropic, limits: Limits) -> tuple[Iso
     """A first estimate of the band, and the ring's width in pixels."""
     energy, pixel = profiles.energy, profiles.pixel
     measured = profiles.radius / pixel
-    # The corners of the map hold too few pixels to show a ring.
-    last = measured[profiles.count >= measured * np.median(profiles.count / measured) / 2][-1]
-    grid = np.arange(measured[0], last, 0.5)
+    grid = np.arange(measured[0], measured[-1], 0.5)
     logs = np.array([np.interp(grid, measured, layer) for layer in np.log(profiles.power + 1e-9)])
     pixels = scipy.ndimage.uniform_filter1d(np.interp(grid, measured, profiles.count), 9)
 

@@ -19,6 +19,7 @@ from qpi_studio.science.fitting.uncertainty import Uncertainty
 
 # The gain in log-likelihood over a smooth background that the best ring in noise does not reach.
 EVIDENCE, EVIDENCE_IN_ONE_LAYER = 100, 25
+REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
 
 
@@ -57,20 +58,7 @@ def fit_rings(
     # How far each ring moves, in pixels, for a unit change in each parameter.
     moved = [band.with_parameters(**{name: value + 1e-7}) for name, value in band.parameters.items()]
     motion = np.array([ring_radius(other, data.energy) - ring for other in moved]).T[seen] / (1e-7 * data.pixel)
-    pixel_ev, *_ = per_pixel = 1 / np.median(np.abs(motion), axis=0)
-    parameters = {
-        name: Parameter(value, 0.01 * step, limits.get(name, (-np.inf, np.inf)))
-        for (name, value), step in zip(band.parameters.items(), per_pixel, strict=True)
-    }
-    parameters["log width"] = Parameter(
-        np.log(width_px * pixel_ev / 3), 0.02, tuple(np.log([0.15 * pixel_ev, 30 * pixel_ev]))
-    )
-    if data.energy.size > 2:
-        parameters["width slope"] = Parameter(0.4, 0.02, prior=0.7)
-    # A defect of finite size changes the amplitude and the phase across each ring.
-    parameters |= model.mixture.parameters() | dict.fromkeys(("tilt", "twist"), Parameter(0.0, 0.01, prior=1.0))
-    if np.ptp(model.below):  # electrons and holes of a cone scatter with different phases
-        parameters["phase jump"] = Parameter(0.0, 0.01)
+    parameters = _parameters(model, limits, motion, width_px)
     free = [name for name in band.parameters if parameters[name].bounds[0] < parameters[name].bounds[1]]
     motion = motion[:, np.isin(list(band.parameters), free)]
     # The changes of the free parameters that move all rings by a pixel, and the large and small ones oppositely.
@@ -86,18 +74,15 @@ def fit_rings(
         )
 
     fit = fitted_with(parameters)
+    errors = Uncertainty(fit, band, data, rings.of_cell, reaches_px=REACHES_PX)
+    _check_evidence(fit, errors.dispersion, shared=seen.sum() > 2)
     if setpoint_v is None and quantity == "g" and seen.sum() > 2:
         setpoint_v = likely_setpoint(fit, free, progress)
     if setpoint_v and quantity == "g":
         other = fitted_with(parameters | setpoint_parameters(setpoint_v))
-        fit = other if other.misfit() * HANDICAP**2 < fit.misfit() else fit
+        if other.misfit() * HANDICAP**2 < fit.misfit():
+            errors = Uncertainty(other, band, data, rings.of_cell, reaches_px=REACHES_PX)
 
-    errors = Uncertainty(fit, band, data, rings.of_cell, reaches_px=(1.5, 3.5))
-    smooth = PatternFit(samples, lambda values: np.zeros_like(samples.power), {})
-    smooth.improve(10, progress=progress)
-    shared = seen.sum() > 2
-    if smooth.misfit(shared) - fit.misfit(shared) < (EVIDENCE if shared else EVIDENCE_IN_ONE_LAYER) * errors.dispersion:
-        raise QpiStudioError(NOTHING)
     radii = ring_radius(band.with_parameters(**errors.fitted.band.parameters), data.energy)
     if len(errors.fitted.free) > 1 and not np.ptp(radii[seen]) > data.pixel:
         raise QpiStudioError("The ring disperses by less than a pixel, so it determines no band. Fix one parameter.")
@@ -110,10 +95,33 @@ def fit_rings(
     return fitted, Crossings(radius[found] / 2 + 0j, error[found] * data.pixel / 2 + 0j, data.energy[found])
 
 
+def _parameters(model: RingModel, limits: Limits, motion: np.ndarray, width_px: float) -> dict[str, Parameter]:
+    pixel_ev, *_ = per_pixel = 1 / np.median(np.abs(motion), axis=0)
+    parameters = {
+        name: Parameter(value, 0.01 * step, limits.get(name, (-np.inf, np.inf)))
+        for (name, value), step in zip(model.band.parameters.items(), per_pixel, strict=True)
+    }
+    parameters["log width"] = Parameter(
+        np.log(width_px * pixel_ev / 3), 0.02, tuple(np.log([0.15 * pixel_ev, 30 * pixel_ev]))
+    )
+    if model.mixture.nodes.size > 2:
+        parameters["width slope"] = Parameter(0.4, 0.02, prior=0.7)
+    # A defect of finite size changes the amplitude and the phase across each ring.
+    parameters |= model.mixture.parameters() | dict.fromkeys(("tilt", "twist"), Parameter(0.0, 0.01, prior=1.0))
+    if np.ptp(model.below):  # electrons and holes of a cone scatter with different phases
+        parameters["phase jump"] = Parameter(0.0, 0.01)
+    return parameters
+
+
+def _check_evidence(fit: PatternFit, dispersion: float, *, shared: bool) -> None:
+    smooth = PatternFit(fit.samples, lambda values: np.zeros_like(fit.pattern), {})
+    smooth.improve(10)
+    if smooth.misfit(shared) - fit.misfit(shared) < (EVIDENCE if shared else EVIDENCE_IN_ONE_LAYER) * dispersion:
+        raise QpiStudioError(NOTHING)
+
+
 def _without_spots(data: Folded) -> Folded:
     """Leave out bright spots that stay put in most layers, such as the Bragg peaks of a lattice that nobody named."""
-    if data.energy.size < 3:
-        return data
     rings = Rings(data, data.pixel)
     steady, around = (np.median(np.log(power + 1e-9), axis=0) for power in (data.power, rings.power))
     bump = around - scipy.ndimage.median_filter(around, 15, mode="nearest") > np.log(1.5)
