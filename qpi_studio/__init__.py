@@ -7,6 +7,7 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.points import Points
 from qpi_studio.export.batch import save_cube, save_fit_tables, write_exports
 from qpi_studio.export.figures import save_figure
+from qpi_studio.export.many import run_many
 from qpi_studio.export.publication import save_publication
 from qpi_studio.export.sparse import save_pattern
 from qpi_studio.io.load import load
@@ -41,4 +42,5 @@ from qpi_studio.pipeline.steps.normalize import Normalize
 from qpi_studio.pipeline.steps.sparse import Reconstruct, Subsample
 from qpi_studio.version import __version__
 from qpi_studio.workspace.file import open_workspace, save_workspace
+from qpi_studio.workspace.follow import follow
 from qpi_studio.workspace.state import Workspace

@@ -1,5 +1,9 @@
 """Nanonis files written byte by byte, independently of the package."""
 
+import subprocess
+import sys
+from contextlib import contextmanager
+
 import numpy as np
 
 
@@ -80,3 +84,20 @@ def write_small_grid(path):
     channels = {"Current (A)": 1e-9 * bias[:, None, None] * (1 + 0.02 * atoms), "LI Demod 1 X (A)": 1e-12 * conductance}
     heights = 1e-11 * (atoms + 0.2 * rng.standard_normal(shape))
     return write_grid(path, channels, size_nm=(6.4, 4.8), ends=(-0.07, 0.07), heights=heights)
+
+
+@contextmanager
+def slow_copy(source, target):
+    """Another process writes a file in 30 pieces that end mid-record, as a microscope would. The first is there."""
+    code = """
+import sys, time
+data, file = open(sys.argv[1], "rb").read(), open(sys.argv[2], "wb", buffering=0)
+for start in range(0, len(data), size := len(data) // 30 + 1):
+    file.write(data[start : start + size])
+    print(flush=True)
+    time.sleep(0.08)
+"""
+    with subprocess.Popen([sys.executable, "-c", code, source, target], stdout=subprocess.PIPE) as writer:
+        writer.stdout.readline()
+        yield
+        writer.communicate()

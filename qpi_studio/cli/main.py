@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from qpi_studio.cli.inspect import info, steps
-from qpi_studio.cli.run import run
+from qpi_studio.cli.run import follow, run
 from qpi_studio.cli.simulate import simulate
 from qpi_studio.cli.sparse import plan, reconstruct, rehearse, sparse_figures
 from qpi_studio.cli.terminal import complain
@@ -51,6 +51,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "demo": demo,
     "info": info,
     "run": run,
+    "follow": follow,
     "steps": steps,
     "simulate": simulate,
     "plan": plan,

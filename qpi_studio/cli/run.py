@@ -1,56 +1,79 @@
-"""Running a recipe on many files, with no display."""
+"""Running a recipe with no display: on many files, or on one that is still being measured."""
 
+from collections.abc import Iterable
 from pathlib import Path
+from textwrap import indent
 from typing import Annotated
 
 import typer
 
 from qpi_studio.cli.terminal import complain, progress_bar
 from qpi_studio.data.errors import FileError, QpiStudioError
-from qpi_studio.export.batch import distinct, write_exports
-from qpi_studio.export.tables import file_name
+from qpi_studio.data.progress import Progress
+from qpi_studio.export.many import Finished, run_entry, run_many, stems_of
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.file import SUFFIX, open_workspace
+from qpi_studio.workspace.follow import follow as snapshots
 from qpi_studio.workspace.state import Entry, Store
+
+Output = typer.Option("--output", "-o", help="The folder for the results.")
 
 
 def run(
     recipe: Annotated[Path, typer.Argument(help="A .toml recipe, or a workspace, which brings its own files.")],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for the results.")],
+    output: Annotated[Path, Output],
     files: Annotated[list[Path] | None, typer.Argument(help="The measurements.", show_default=False)] = None,
+    jobs: Annotated[int | None, typer.Option(min=1, help="Files at once. By default one for each core.")] = None,
+    memory_gb: Annotated[float | None, typer.Option(min=0.1, help="By default 70 % of what is free.")] = None,
 ) -> None:
     """Run a recipe on each file and write its exports. One bad file does not stop the others."""
-    saved = None
-    if recipe.suffix.lower() == SUFFIX:
-        if files:
-            raise FileError(recipe, "a workspace brings its own files. Export its recipe to run that on others.")
-        workspace, notes = open_workspace(recipe)
-        saved, entries = workspace.store, list(workspace.entries)
-        print(*notes, sep="\n", end="\n" if notes else "")
-    else:
-        steps = Recipe.load(recipe)
-        entries = [Entry((file.absolute(),), steps) for file in files or []]
-    if not entries:
+    is_workspace = recipe.suffix.lower() == SUFFIX
+    if is_workspace and files:
+        raise FileError(recipe, "a workspace brings its own files. Save its recipe to run that on others.")
+    if not (is_workspace or files):
         raise QpiStudioError("Name at least one file to run the recipe on.")
-
-    failed = []
-    stems = distinct(file_name(entry.paths[0].stem) for entry in entries)
-    for number, (entry, stem) in enumerate(zip(entries, stems, strict=True), start=1):
-        try:
-            print(_run_one(saved or Store(), entry, output, stem, f"[{number}/{len(entries)}] {entry.name}"))
-        except (QpiStudioError, MemoryError) as error:
-            complain(error if isinstance(error, FileError) else f"{entry.name}: {str(error) or 'out of memory.'}")
-            failed.append(entry.name)
-    print(f"{len(entries) - len(failed)} of {len(entries)} done.", *(["Failed:", ", ".join(failed)] if failed else []))
+    with progress_bar(recipe.name) as progress:
+        if files:
+            outcomes = run_many(Recipe.load(recipe), files, output, jobs=jobs, memory_gb=memory_gb, progress=progress)
+        ended = [_told(one) for one in (outcomes if files else _run_workspace(recipe, output, progress))]
+    failed = [one.name for one in ended if one.error]
+    print(f"{len(ended) - len(failed)} of {len(ended)} done.", *(["Failed:", ", ".join(failed)] if failed else []))
     raise typer.Exit(1 if failed else 0)
 
 
-def _run_one(store: Store, entry: Entry, output: Path, stem: str, title: str) -> str:
-    with progress_bar(title) as progress:
-        analysis = store.analyse(entry, progress)
-        written = write_exports(analysis, output, stem=stem)
-        found = [(step.title, report) for step, report in analysis.reports]
-        found += [(fit.name, analysis.fit(fit.name)) for fit in entry.recipe.fits]
-    lines = [f"{name}: {report.summary()}".replace("\n", "\n    ") for name, report in found if report]
-    heading = f"{entry.name}, channel {analysis.measurement.channel_for('map')}"
-    return "\n  ".join([heading, *lines, f"Wrote {len(written)} files to {output}."])
+def follow(
+    file: Annotated[Path, typer.Argument(help="A grid, or a folder of spectra, that is being written.")],
+    recipe: Annotated[Path | None, typer.Option(help="A recipe to run on each new snapshot.")] = None,
+    output: Annotated[Path, Output] = Path("results"),
+    interval: Annotated[float, typer.Option(min=0.01, help="Seconds between looks at the file.")] = 30,
+    patience: Annotated[
+        float | None, typer.Option(min=0, help="Stop after this many seconds with nothing new.")
+    ] = None,
+) -> None:
+    """Report on a running measurement until it is complete, and keep a recipe's exports up to date."""
+    entry = Entry((file.absolute(),), Recipe.load(recipe) if recipe else Recipe())
+    with progress_bar(file.name) as progress:
+        for measurement, pace in snapshots(file, interval_s=interval, patience_s=patience, progress=progress):
+            print(pace, flush=True)
+            if recipe:
+                _told(
+                    run_entry(
+                        entry, output, stems_of([entry])[0], progress, Store(measurements={entry.paths: measurement})
+                    )
+                )
+
+
+def _run_workspace(path: Path, output: Path, progress: Progress) -> Iterable[Finished]:
+    workspace, notes = open_workspace(path, progress=progress)
+    for note in notes:
+        print(note)
+    for entry, stem in zip(workspace.entries, stems_of(workspace.entries), strict=True):
+        yield run_entry(entry, output, stem, progress, workspace.store)
+
+
+def _told(one: Finished) -> Finished:
+    if one.error:
+        complain(one.error)
+    else:
+        print(one.name, indent(f"{one.summary}\nWrote {len(one.files)} files.", "  "), sep="\n", flush=True)
+    return one

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import xarray
 
 Space = Literal["real", "q"]
+Shading = Literal["plain", "signed", "cyclic"]
 
 
 def read_only(array: ArrayLike, dtype: type) -> np.ndarray:
@@ -65,6 +66,7 @@ class Cube:
     frame: Frame = Frame()
     inferred: np.ndarray | None = None  # (y, x), true where a pixel was reconstructed and not measured
     steps: tuple[Mapping[str, Any], ...] = ()
+    shading: Shading = "plain"  # colours centre on zero if signed; cyclic values are phases in radians
 
     def __post_init__(self) -> None:
         precision = np.complex64 if np.iscomplexobj(self.values) else np.float32

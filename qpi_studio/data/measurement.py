@@ -27,7 +27,8 @@ class Measurement:
     header: Mapping[str, str] = field(default_factory=dict)
     facts: Mapping[str, object] = field(default_factory=dict)  # size, sweep and so on, for people to read
     space: Space = "real"
-    _loaded: dict[str, Cube | Points] = field(default_factory=dict)
+    grow: "Callable[[Measurement, Progress], Measurement] | None" = None  # set while more of the file may come
+    loaded: dict[str, Cube | Points] = field(default_factory=dict)  # the channels read so far
     _lock: RLock = field(default_factory=RLock)
 
     @classmethod
@@ -77,14 +78,18 @@ class Measurement:
 
     def read(self, name: str, progress: Progress = silent) -> Cube | Points:
         name = self.channel_for(name)
-        if (data := self._loaded.get(name)) is None:
+        if (data := self.loaded.get(name)) is None:
             with self._lock:  # two jobs must not each read a large channel
-                data = self._loaded[name] = self._loaded.get(name) or self.readers[name](progress)
+                data = self.loaded[name] = self.loaded.get(name) or self.readers[name](progress)
         return data
+
+    def grown(self, progress: Progress = silent) -> "Measurement":
+        """A snapshot that includes what has been written since, or this one if nothing has."""
+        return self.grow(self, progress) if self.grow else self
 
     def release(self) -> None:
         """Free the channels that were read. They are read again if asked for."""
-        self._loaded.clear()
+        self.loaded.clear()
 
     def __getitem__(self, name: str) -> Cube | Points:
         return self.read(name)

@@ -5,11 +5,19 @@ from functools import cache
 
 import numpy as np
 
+from qpi_studio.data.cube import Shading
 from qpi_studio.pipeline.exports import Contrast
 
 ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")  # for curves drawn over a picture
 SAMPLED_PIXELS = 16_000
-_COLORMAPS = {"topography": "afmhot", "map": "viridis", "q": "magma", "cut": "magma", "signed": "RdBu_r"}
+_COLORMAPS = {
+    "topography": "afmhot",
+    "map": "viridis",
+    "q": "magma",
+    "cut": "magma",
+    "signed": "RdBu_r",
+    "cyclic": "twilight_shifted",
+}
 _IN_CMAP = {"gray": "matlab:gray", "gray_r": "matlab:gray_r"}  # names that several of its catalogues use
 
 
@@ -22,12 +30,14 @@ class ColourScale:
     colormap: str
 
     @classmethod
-    def of(cls, image: np.ndarray, contrast: Contrast, view: str, *, signed: bool = False) -> "ColourScale":
+    def of(cls, image: np.ndarray, contrast: Contrast, view: str, *, shading: Shading = "plain") -> "ColourScale":
         """The scale for an image. Signed data get limits that are symmetric about zero."""
-        low, high = sorted(contrast.limits) if contrast.limits else _percentiles(image, contrast, signed)
+        signed = shading != "plain"
+        limits = contrast.limits or ((-np.pi, np.pi) if shading == "cyclic" else _percentiles(image, contrast, signed))
+        low, high = sorted(limits)
         if not high > low:
             low, high = low - (abs(low) * 1e-3 or 1), high + (abs(high) * 1e-3 or 1)
-        colormap = contrast.colormap or _COLORMAPS["signed" if signed else view]
+        colormap = contrast.colormap or _COLORMAPS[shading if signed else view]
         return cls(float(low), float(high), "linear" if signed else contrast.scale, contrast.gamma, colormap)
 
     @property

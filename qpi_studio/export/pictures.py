@@ -6,7 +6,7 @@ from itertools import cycle
 
 import numpy as np
 
-from qpi_studio.data.cube import Cube
+from qpi_studio.data.cube import Cube, Shading
 from qpi_studio.data.lattice import Lattice, Pair
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
 from qpi_studio.export.colours import ColourScale
@@ -47,11 +47,11 @@ class Picture:
     unit: str
     view: str  # "topography", "map", "q" or "cut"
     caption: str = ""
-    signed: bool = False
+    shading: Shading = "plain"
     inferred: np.ndarray | None = None
 
     def scale(self, contrast: Contrast | None = None) -> ColourScale:
-        return ColourScale.of(self.values, contrast or Contrast.of_view(self.view), self.view, signed=self.signed)
+        return ColourScale.of(self.values, contrast or Contrast.of_view(self.view), self.view, shading=self.shading)
 
     def scale_beside(self, other: "Picture", contrast: Contrast | None) -> ColourScale:
         """For a split view: the other's scale, so that one colour bar is true of both, if they share a quantity."""
@@ -93,10 +93,6 @@ def energy_axis(data: Cube | Section, whole_sweep: np.ndarray | None = None) -> 
     return Axis(data.sweep, energy, float(np.ptp(energy)) / max(energy.size - 1, 1) or 1.0, unit, factor)
 
 
-def _is_signed(values: np.ndarray, space: str) -> bool:
-    return space == "q" and bool((values[:: max(1, len(values) // 16)] < 0).mean() > 0.1)
-
-
 def map_picture(cube: Cube, energy: float, *, q_unit: str = "rad/nm", view: str = "map") -> Picture:
     """The layer nearest to an energy."""
     layer = cube.nearest_layer(energy)
@@ -105,16 +101,16 @@ def map_picture(cube: Cube, energy: float, *, q_unit: str = "rad/nm", view: str 
     is_q = cube.space == "q"
     x = Axis("qx" if is_q else "x", cube.x, cube.pixel[0], unit, factor)
     y = Axis("qy" if is_q else "y", cube.y, cube.pixel[1], unit, factor)
-    signed = _is_signed(values, cube.space)
-    name = _value_name(cube.name, cube.space, signed)
-    caption = "" if view == "topography" else quantity(cube.energy[layer], cube.energy_unit)
-    return Picture(values, x, y, name, cube.unit, "q" if is_q else view, caption, signed, cube.inferred)
+    name = _value_name(cube)
+    has_energy = view != "topography" and (cube.energy_unit or cube.energy.size > 1)
+    caption = "" if not has_energy else quantity(cube.energy[layer], cube.energy_unit)
+    return Picture(values, x, y, name, cube.unit, "q" if is_q else view, caption, cube.shading, cube.inferred)
 
 
-def _value_name(name: str, space: str, signed: bool) -> str:
-    if space == "real":
-        return name or "Value"
-    return f"{'FFT' if signed else '|FFT|'} {name}".strip()
+def _value_name(cube: Cube) -> str:
+    if cube.space == "real" or cube.shading != "plain":
+        return cube.name or "Value"
+    return f"|FFT| {cube.name}".strip()
 
 
 def cut_picture(
@@ -124,13 +120,12 @@ def cut_picture(
     factor, unit = axis_scale(cube, q_unit) if section.position_unit == cube.axis_unit else (1.0, section.position_unit)
     name = "Angle" if unit == "°" else "Distance" if section.space == "real" else "q along the cut"
     x = Axis(name, section.position, float(section.position[1] - section.position[0]) or 1.0, unit, factor)
-    signed = _is_signed(section.values, section.space)
-    value_name = _value_name(section.name, section.space, signed)
+    value_name = _value_name(cube)
     if per_energy and section.energy.size > 1:
         means = np.ma.masked_invalid(np.abs(section.values)).mean(axis=1, keepdims=True)
         values = (section.values / means).filled(np.nan)
-        return Picture(values, x, energy_axis(section), f"{value_name} / mean", "", "cut", caption, signed)
-    return Picture(section.values, x, energy_axis(section), value_name, section.unit, "cut", caption, signed)
+        return Picture(values, x, energy_axis(section), f"{value_name} / mean", "", "cut", caption, cube.shading)
+    return Picture(section.values, x, energy_axis(section), value_name, section.unit, "cut", caption, cube.shading)
 
 
 def plot_of(axis: Axis, name: str, unit: str, series: tuple[Series, ...]) -> Plot:

@@ -1,8 +1,11 @@
 """Starting the window."""
 
+import logging
 import os
 import sys
 import traceback
+from contextlib import suppress
+from logging.handlers import RotatingFileHandler
 from pathlib import Path
 from types import TracebackType
 
@@ -10,8 +13,11 @@ import threadpoolctl
 from PySide6.QtCore import QSettings
 from PySide6.QtWidgets import QApplication
 
+from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui.jobs import Collector
+from qpi_studio.gui.recovery import user_folder
 from qpi_studio.gui.window import Window
+from qpi_studio.version import __version__
 
 
 def start(settings: QSettings | None = None) -> Window:
@@ -31,17 +37,31 @@ def start(settings: QSettings | None = None) -> Window:
     return window
 
 
+def report_errors_in(window: Window) -> Path:
+    """Send unexpected errors to a dialog and to a log, whose path is returned."""
+    log, logger = user_folder() / "qpi-studio.log", logging.getLogger("qpi_studio")
+    with suppress(OSError):  # a profile that cannot be written must not keep the app from starting
+        log.parent.mkdir(parents=True, exist_ok=True)
+        handler = RotatingFileHandler(log, maxBytes=2**20, backupCount=1, encoding="utf-8", delay=True)
+        handler.setFormatter(logging.Formatter(f"%(asctime)s {__version__} %(message)s"))
+        logger.addHandler(handler)
+
+    def show(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
+        if isinstance(error, QpiStudioError):
+            window.complain(error)
+            return
+        logger.error("Unexpected error", exc_info=error)
+        text = f"Something unexpected went wrong: {error!r}.\nYour work is still open. The details are in {log}."
+        window.complain(text, "".join(traceback.format_exception(error)))
+
+    sys.excepthook = show
+    return log
+
+
 def launch(files: list[Path], *, demo: bool = False) -> int:
     window = start()
-
-    def show_error(kind: type[BaseException], error: BaseException, trace: TracebackType | None) -> None:
-        sys.__excepthook__(kind, error, trace)
-        window.complain(
-            f"Something unexpected went wrong: {error!r}. Your work is still open.",
-            "".join(traceback.format_exception(error)),
-        )
-
-    sys.excepthook = show_error
+    report_errors_in(window)
+    window.recovery.offer()
     window.files.open(files)
     if demo:
         window.files.open_demo()

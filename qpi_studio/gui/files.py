@@ -11,6 +11,7 @@ from PySide6.QtWidgets import QMessageBox
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
+from qpi_studio.export.many import Finished, run_many
 from qpi_studio.gui.studio import Studio
 from qpi_studio.io.load import load
 from qpi_studio.pipeline.recipe import Recipe
@@ -25,10 +26,12 @@ RECENT = 10
 
 class Files(QObject):
     recent_changed = Signal()
+    glimpsed = Signal(object)  # a coarse measurement while a large file is read, then None
 
     def __init__(self, studio: Studio) -> None:
         super().__init__(studio)
         self._studio, self._document = studio, studio.document
+        self._embeds = False  # whether the workspace's file carries the raw files
         studio.open_requested.connect(self.open)
 
     @property
@@ -98,7 +101,7 @@ class Files(QObject):
     def new_workspace(self) -> None:
         self.when_safe(lambda: self._document.reset(Workspace(), None))
 
-    def save(self, *, ask: bool = False, then: Callable[[], object] | None = None) -> None:
+    def save(self, *, ask: bool = False, embed: bool = False, then: Callable[[], object] | None = None) -> None:
         path, workspace = self._document.path, self._document.snapshot()
         if ask or path is None:
             path = self._studio.ask_save(
@@ -107,7 +110,10 @@ class Files(QObject):
         if path is None:
             return
 
+        workspace = replace(workspace, embeds_sources=embed or (self._embeds and path == self._document.path))
+
         def done(_: None) -> None:
+            self._embeds = workspace.embeds_sources
             self._document.mark_saved(workspace, path)
             self._remember(path)
             self._studio.told.emit(f"Saved {path.name}.")
@@ -121,6 +127,24 @@ class Files(QObject):
         if path := self._studio.ask_save("Save recipe", self._studio.stem, {".toml": "Recipe"}):
             self._document.recipe.save(path)
             self._studio.told.emit(f"Saved {path.name}.")
+
+    def run_on_many(self) -> None:
+        """Run the active recipe on files that are not open, as `qpi-studio run` does."""
+        studio, recipe = self._studio, self._document.recipe
+        files = studio.ask_open("Files to run the recipe on", "All files (*)")
+        if not files or not (folder := studio.ask_folder("Folder for the results")):
+            return
+
+        def done(ended: list[Finished]) -> None:
+            errors = [one.error for one in ended if one.error]
+            studio.told.emit(f"{len(ended) - len(errors)} of {len(ended)} files done.")
+            if errors:
+                studio.complained.emit(
+                    QpiStudioError("\n".join([f"{len(errors)} of {len(ended)} files failed:", *errors[:20]]))
+                )
+
+        work = lambda progress: list(run_many(recipe, files, folder, progress=progress))  # noqa: E731
+        studio.jobs.submit(f"batch {folder}", work, done, title="Running the recipe")
 
     def share_recipe(self) -> None:
         """Give every open file the active one's recipe. Each keeps its own channels."""
@@ -152,13 +176,21 @@ class Files(QObject):
             measurement = load(paths[0] if len(paths) == 1 else paths, progress=progress)
             return paths, measurement, first_recipe(measurement, progress)
 
-        self._submit(paths[0], work, self._add)
+        def failed(error: QpiStudioError) -> None:
+            self.glimpsed.emit(None)
+            self._studio.jobs.report(error)
+
+        title = f"Opening {paths[0].name}"
+        self._studio.jobs.submit(
+            title + str(paths), work, self._add, lane="files", title=title, preview=self.glimpsed.emit, failed=failed
+        )
 
     def _add(self, opened: tuple[Paths, Measurement, Recipe]) -> None:
         paths, measurement, recipe = opened
         workspace = self._document.workspace
         workspace.store.measurements[paths] = measurement
         self._document.change(f"Open {paths[0].name}", workspace.add(paths, recipe), is_work=False)
+        self.glimpsed.emit(None)
         if len(paths) == 1:
             self._remember(paths[0])
 
@@ -171,6 +203,7 @@ class Files(QObject):
     def _open_workspace(self, path: Path) -> None:
         def done(opened: tuple[Workspace, list[str]]) -> None:
             self._document.reset(opened[0], path)
+            self._embeds = opened[0].embeds_sources
             self._remember(path)
             if opened[1]:
                 self._studio.complained.emit(QpiStudioError("\n".join(opened[1])))

@@ -17,6 +17,10 @@ from qpi_studio.data.progress import Progress
 Lane = Literal["recipe", "cuts", "fits", "files", "long"]
 
 
+class Unexpected(QpiStudioError):
+    """Tells a job's owner that it has ended in a fault, which `sys.excepthook` shows and logs."""
+
+
 @dataclass(eq=False)
 class Job:
     name: str
@@ -64,7 +68,7 @@ class Jobs(QObject):
         if self._closed:
             return
         self.drop(name, also_running=interrupt)
-        job = Job(name, title, done, failed or self._report, preview, lane)
+        job = Job(name, title, done, failed or self.report, preview, lane)
         self.active.append(job)
         if lane not in self._lanes:
             self._lanes[lane] = ThreadPoolExecutor(1, thread_name_prefix=f"qpi-{lane}")
@@ -118,14 +122,14 @@ class Jobs(QObject):
                 self.active.remove(job)
             call()
 
-    def _report(self, error: QpiStudioError) -> None:
-        if not isinstance(error, Cancelled):
+    def report(self, error: QpiStudioError) -> None:
+        """What becomes of an error that its job does not handle."""
+        if not isinstance(error, Cancelled | Unexpected):
             self.failed.emit(error)
 
 
 def _unexpected(job: Job, error: Exception) -> None:
-    if getattr(job.failed, "__func__", None) is not Jobs._report:
-        job.failed(QpiStudioError(f"Unexpected error: {error!r}"))
+    job.failed(Unexpected(f"Unexpected error: {error!r}"))
     sys.excepthook(type(error), error, error.__traceback__)
 
 

@@ -12,7 +12,9 @@ from qpi_studio.export.batch import save_cube, save_fit_tables
 from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.panels.sample_tools import publish
 from qpi_studio.gui.panels.simulate import SimulateDialog
+from qpi_studio.gui.panels.sparse import SparseDialog
 from qpi_studio.gui.views.report_view import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
@@ -106,13 +108,16 @@ class Menus:
         self.add(menu, "New workspace", files.new_workspace, "Ctrl+N")
         self.add(menu, "Save workspace", files.save, "Ctrl+S", "save")
         self.add(menu, "Save workspace as…", partial(files.save, ask=True), "Ctrl+Shift+S")
+        self.add(menu, "Save workspace with its raw files…", partial(files.save, ask=True, embed=True))
         menu.addSeparator()
         self.add(menu, "Apply a saved recipe…", lambda: files.open(self._studio.ask_open("Recipe", "Recipes (*.toml)")))
         self.add(menu, "Save recipe…", files.save_recipe)
+        self.add(menu, "Run the recipe on many files…", files.run_on_many)
         menu.addSeparator()
         self.add(menu, "Export figure…", lambda: window.export_figure(window.board.pointed_pane()), "Ctrl+E", "export")
         self.add(menu, "Export fit tables…", partial(self._export, save_fit_tables, "fits", TABLE_KINDS), "Ctrl+T")
         self.add(menu, "Export cube…", partial(self._export, save_cube, "cube", {".h5": "HDF5"}))
+        self.add(menu, "Export for a paper…", partial(publish, self._studio))
         self.add(menu, "Export everything…", window.exports.write_all, "Ctrl+Shift+E")
         menu.addSeparator()
         self.add(menu, "Quit", window.close, "Ctrl+Q", always=True)
@@ -139,6 +144,7 @@ class Menus:
         self.add(menu, "Correct drift", partial(window.steps.ensure, CorrectDrift), "Ctrl+D", "drift")
         self.add(menu, "Denoise", partial(window.steps.ensure, Denoise), "Ctrl+Shift+D", "denoise")
         self.add(menu, "Fit peaks", partial(window.fits.add, PeakFit), "Ctrl+F", "fit")
+        self.add(menu, "Sparse measurement…", lambda: SparseDialog(self._studio).show(), always=True)
         self._need_file += [menu.addMenu(panel.add_menu) for panel in (window.steps, window.fits)]
         menu.addSeparator()
         for kind, (key, _) in CUT_TOOLS.items():

@@ -72,7 +72,7 @@ def build_scene(store: Store, entry: Entry, energy: float | None, progress: Prog
     if stage.points() is None and stage.energy.size * stage.layers(0).values.size > GLIMPSE_ABOVE_VALUES:
         progress(0.0, "", glimpse(scene, energy, progress))
     analysis = scene.analyse(progress)
-    cubes = {space: _picture(last) or analysis.cube(space) for space, last in _last_stages(analysis).items()}
+    cubes = {space: _picture(last) or analysis.magnitude(space) for space, last in _last_stages(analysis).items()}
     mean = mean_spectrum(cubes["real"]) if "real" in cubes else None
     return replace(scene, real=cubes.get("real"), q=cubes.get("q"), mean=mean, has_all_layers=True)
 

@@ -7,17 +7,21 @@ from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
 from PySide6.QtWidgets import QDockWidget, QMainWindow, QMessageBox, QSplitter, QStackedWidget, QTabWidget, QWidget
 
+from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui import theme
 from qpi_studio.gui.bars import Banner, FileBar, StatusBar
 from qpi_studio.gui.export_dialog import ExportDialog, copy_figure
 from qpi_studio.gui.files import Files
+from qpi_studio.gui.first_look import FirstLook
+from qpi_studio.gui.follow import FollowBar
 from qpi_studio.gui.menus import Menus
 from qpi_studio.gui.panels.cuts import CutsPanel
 from qpi_studio.gui.panels.exports import ExportsPanel
 from qpi_studio.gui.panels.file_info import FilePanel
 from qpi_studio.gui.panels.fits import FitsPanel
 from qpi_studio.gui.panels.steps import StepsPanel
+from qpi_studio.gui.recovery import Recovery
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.board import Board
 from qpi_studio.gui.views.pane import Pane
@@ -36,7 +40,9 @@ class Window(QMainWindow):
         self.files, self.board, self.status = Files(studio), Board(studio), StatusBar(studio)
         self.file_bar, self.banner = FileBar(studio, self.files), Banner(studio, self.files)
         self.welcome, self._desk, self._pages = Welcome(self.files), QWidget(), QStackedWidget()
-        column(self.file_bar, self.banner, self.board, on=self._desk, margin=4, gap=4).setStretch(2, 1)
+        self.follow_bar, self.recovery = FollowBar(studio), Recovery(studio)
+        self.first_look: FirstLook | None = None
+        column(self.file_bar, self.follow_bar, self.banner, self.board, on=self._desk, margin=4, gap=4).setStretch(3, 1)
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self._desk)
         self.setCentralWidget(self._pages)
@@ -55,6 +61,7 @@ class Window(QMainWindow):
         for pane in self.board.panes:
             pane.export_requested.connect(partial(studio.attempt, partial(self.export_figure, pane)))
             pane.copy_requested.connect(partial(studio.attempt, partial(self.copy_figure, pane)))
+        self.files.glimpsed.connect(self._glimpse)
         studio.complained.connect(self.complain)
         studio.reveal_requested.connect(self._reveal)
         studio.document.changed.connect(self._refresh)
@@ -108,6 +115,7 @@ class Window(QMainWindow):
             for name, state in self._layout().items():
                 self.studio.settings.setValue(f"layout/{name}", state)
             self.studio.jobs.close()
+            self.recovery.close()
 
     def _allow_closing(self) -> None:
         self._may_close = True
@@ -133,6 +141,16 @@ class Window(QMainWindow):
         for owner, state in zip(owners, states.values(), strict=True):
             if isinstance(state, QByteArray):
                 owner.restoreState(state)
+
+    def _glimpse(self, coarse: Measurement | None) -> None:
+        if coarse is None:
+            self._refresh()
+            return
+        if self.first_look is None:
+            self.first_look = FirstLook()
+            self._pages.addWidget(self.first_look)
+        self.first_look.show_measurement(coarse)
+        self._pages.setCurrentWidget(self.first_look)
 
     def _reveal(self, part: str, index: int) -> None:
         panel = {"steps": self.steps, "cuts": self.cuts, "fits": self.fits, "exports": self.exports}[part]

@@ -1,211 +1,198 @@
-"""Nanonis .3ds grids: a text header, then one record of parameters and sweeps for each pixel."""
+"""Nanonis .3ds grids as snapshots, which can be extended while the file grows."""
 
 import hashlib
-import re
-from collections.abc import Iterator
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement, Reader
+from qpi_studio.data.memory import allocate
 from qpi_studio.data.points import Points
-from qpi_studio.data.progress import Progress
+from qpi_studio.data.progress import Progress, silent
 from qpi_studio.io.channels import assign_roles, split_unit
-from qpi_studio.io.files import decode, naming
-from qpi_studio.io.header import MAX_HEADER_BYTES, Header, check_size
+from qpi_studio.io.grid_file import GridFile
 from qpi_studio.io.placement import Placement, place_in_frame
 
-BLOCK_BYTES = 2**20  # small enough to be transposed within the processor's cache
-SAMPLED_RECORDS = 256
-_ENTRY = re.compile(r'^([^=\r\n]+)=(?:"((?:[^\r]|\r(?!\n[^=\r\n]+=))*?)"[ \t]*|([^\r\n]*))\r?$', re.MULTILINE)
+SAMPLED_RECORDS = 256  # enough to guess the channels' roles
+COARSE_FIRST_ABOVE_BYTES = 2**30
 
 
 def is_grid(start: bytes) -> bool:
     return b"Grid dim=" in start
 
 
-@dataclass(frozen=True)
-class _Body:
-    """Where the records are. It reads with plain calls and holds no handle, so acquisition is not disturbed."""
+def read_grid(path: Path, progress: Progress) -> Measurement:
+    """A large file first sends a coarse measurement to `progress`, as its preview."""
+    file = GridFile.open(path)
+    if 4 * file.record_values * file.count > COARSE_FIRST_ABOVE_BYTES and progress is not silent:
+        progress(0.0, f"Reading {path.name}", coarse_grid(path, 96))
+    return _Snapshot(file, *_survey(file, 0, progress)).measurement()
 
-    path: Path
-    offset: int
-    record_values: int
-    count: int
 
-    def blocks(self, progress: Progress) -> Iterator[tuple[slice, np.ndarray, int]]:
-        """Runs of records as big-endian (record, value) arrays, each with a checksum. The buffer is reused."""
-        size = max(1, BLOCK_BYTES // (4 * self.record_values))
-        buffer = np.empty((min(size, self.count), self.record_values), ">f4")
-        with naming(self.path), self.path.open("rb") as file:
-            file.seek(self.offset)
-            for start in range(0, self.count, size):
-                progress(start / self.count, f"Reading {self.path.name}")
-                block = buffer[: self.count - start]
-                if file.readinto(block.data.cast("B")) != block.nbytes:
-                    raise FileError(self.path, "the file has become shorter since it was opened.")
-                yield slice(start, start + len(block)), block, int(block.view(np.uint32).sum(dtype=np.uint32))
+def coarse_grid(path: Path, side: int) -> Measurement:
+    """The grid from about `side` × `side` of its records, for a first look. It aliases, so never analyse it."""
+    file = GridFile.open(path)
+    nx, ny = file.pixels
+    stride = 2 * int(np.ceil(np.sqrt(nx * ny) / side / 2)) if nx * ny > side**2 else 1  # even, for serpentine rows
+    rows, columns = np.arange(0, ny, stride), np.arange(0, nx, stride if ny > 1 else max(1, nx // side**2))
+    numbers = (nx * rows[:, None] + columns).ravel()
+    records = file.records(numbers[numbers < file.count])
+    thinned = replace(file, pixels=(columns.size, rows.size))
+    return _Snapshot(
+        thinned, records[:, : file.parameter_count].astype(np.float32), _checksums(records), records
+    ).measurement()
+
+
+def _checksums(records: np.ndarray) -> np.ndarray:
+    return records.view("<u4").sum(axis=1, dtype="<u4")
+
+
+def _survey(file: GridFile, start: int, progress: Progress) -> tuple[np.ndarray, np.ndarray]:
+    """The parameters and a checksum of each written record from `start` on."""
+    parameters = np.empty((file.count - start, file.parameter_count), np.float32)
+    checksums = np.empty(len(parameters), "<u4")
+    for records, block in file.blocks(start, file.count, progress):
+        where = slice(records.start - start, records.stop - start)
+        parameters[where], checksums[where] = block[:, : file.parameter_count], _checksums(block)
+    written = np.flatnonzero(checksums)  # a crash can leave zeros where the last records were to go
+    count = written[-1] + 1 if written.size else int(start == 0)
+    return parameters[:count], checksums[:count]
 
 
 @dataclass(frozen=True, eq=False)
-class _Grid:
-    body: _Body
-    checksums: list[int]
-    placement: Placement
-    sweep: np.ndarray  # in stored order
-    sweep_signal: str
+class _Snapshot:
+    file: GridFile
     parameters: np.ndarray  # (record, parameter)
+    checksums: np.ndarray
+    held: np.ndarray | None = field(default=None, repr=False)  # the records themselves, of a coarse grid
+
+    def __post_init__(self) -> None:
+        with np.errstate(invalid="ignore"):
+            ends = self.parameters[:, :2].astype(float)
+            strays = np.flatnonzero(~(np.abs(ends - ends[0]) <= 1e-3 * np.abs(ends[0]).max()).all(axis=1))
+        if strays.size:
+            raise FileError(
+                self.file.path,
+                f"the file is damaged: from record {strays[0]} on, the sweep's start and end are no longer those of "
+                "the first. Bytes were probably lost or changed when it was copied as text.",
+            )
+
+    @cached_property
+    def sweep(self) -> np.ndarray:
+        return self.file.sweep(self.parameters[0, :2])
+
+    @cached_property
+    def facts(self) -> dict[str, Any]:
+        x, y, width, height, angle = self.file.header.numbers("Grid settings", 5, ";")
+        return {
+            "format": "Nanonis grid",
+            "pixels": list(self.file.pixels),
+            "measured_pixels": len(self.parameters),
+            "size_nm": [1e9 * abs(width), 1e9 * abs(height)],
+            "centre_nm": [1e9 * x, 1e9 * y],
+            "angle_deg": angle,
+            "sweep": self.file.header.get("Sweep Signal", "Bias (V)"),
+            "sweep_range": self.sweep[[0, -1]].tolist(),
+            "layers": self.file.points,
+        }
+
+    @cached_property
+    def placement(self) -> Placement:
+        column = dict(zip((name.lower() for name in self.file.parameter_names), self.parameters.T, strict=False))
+        stored = [column.get(axis, np.zeros(len(self.parameters))) for axis in ("x (m)", "y (m)")]
+        centred = Frame(tuple(self.facts["centre_nm"]), self.facts["angle_deg"])
+        with np.errstate(all="ignore"):
+            return place_in_frame(
+                1e9 * np.stack(stored, 1, dtype=float), centred, self.facts["size_nm"], self.file.pixels
+            )
+
+    def measurement(self, roles: Mapping[str, str] | None = None) -> Measurement:
+        file, order = self.file, np.argsort(self.sweep, kind="stable")
+        readers: dict[str, Reader] = {name: partial(self._read_channel, name) for name in file.channels}
+        maps = {
+            "{} [parameter] ({})".format(*split_unit(name)) if name in readers else name: self.parameters[:, number]
+            for number, name in enumerate(file.parameter_names[2:], start=2)
+        }
+        readers |= {name: partial(self._read_parameter, name, values) for name, values in maps.items()}
+        heights = [name for name in ("Z [parameter] (m)", "Z (m)", "Scan:Z (m)") if name in maps]
+        with_contrast = [name for name in heights if np.fmax.reduce(maps[name]) > np.fmin.reduce(maps[name])]
+        numbers = np.arange(0, len(self.parameters), max(1, len(self.parameters) // SAMPLED_RECORDS))
+        sampled = file.records(numbers[:1] if roles else numbers) if self.held is None else self.held[numbers]
+        sweeps = sampled[:, file.parameter_count :].astype(np.float32).reshape(-1, len(file.channels), file.points)
+        readers, guessed = assign_roles(
+            readers | self.placement.order_readers(),
+            dict(zip(file.channels, sweeps.transpose(1, 2, 0)[:, order], strict=True)),
+            bias=self.sweep[order] if split_unit(self.facts["sweep"])[1] == "V" else None,
+            topography=next(iter(with_contrast + heights), None),
+        )
+        digest = hashlib.sha256(repr((file.channels, self.facts)).encode())
+        for array in (self.sweep, self.parameters, self.checksums):
+            digest.update(np.ascontiguousarray(array).data)
+        facts = {**self.facts, "scattered": self.placement.shape is None}
+        planned = file.pixels[0] * file.pixels[1]
+        return Measurement(
+            readers,
+            file.channels,
+            roles or guessed,
+            digest.hexdigest(),
+            file.path,
+            file.header.entries,
+            facts,
+            grow=self._grown if len(self.parameters) < planned and self.held is None else None,
+        )
+
+    def _grown(self, old: Measurement, progress: Progress) -> Measurement:
+        """Only the new records are read, and two old ones to see that it is still the same file."""
+        file, count = GridFile.open(self.file.path), len(self.parameters)
+        if file.count < count:
+            raise FileError(file.path, "the file has become shorter since it was opened.")
+        ends = np.array([0, count - 1])
+        is_alike = all(getattr(file, name) == getattr(self.file, name) for name in ("pixels", "points", "channels"))
+        if not is_alike or (_checksums(file.records(ends)) != self.checksums[ends]).any():
+            raise FileError(file.path, "another measurement has taken the file's place.")
+        parameters, checksums = _survey(file, count, progress)
+        if not checksums.size:
+            return old
+        new = _Snapshot(file, np.r_[self.parameters, parameters], np.r_[self.checksums, checksums])
+        # A guess made from the first few spectra is made again while that is still cheap.
+        measurement = new.measurement(old.roles if count >= SAMPLED_RECORDS else None)
+        if np.array_equal(new.placement.index[:count], self.placement.index):
+            for name in old.loaded.keys() & set(file.channels):
+                if (earlier := old.loaded.get(name)) and earlier.values[0].size == self.placement.size:
+                    same_grid = new.placement.shape == self.placement.shape
+                    measurement.loaded[name] = new._read_channel(name, progress, earlier if same_grid else None, count)
+        return measurement
 
     def _labels(self, name: str) -> dict[str, str]:
         keys = ("name", "unit", "sweep", "energy_unit")
-        return dict(zip(keys, (*split_unit(name), *split_unit(self.sweep_signal)), strict=True))
+        return dict(zip(keys, (*split_unit(name), *split_unit(self.facts["sweep"])), strict=True))
 
-    def read_channel(self, name: str, number: int, progress: Progress) -> Cube | Points:
-        order, index = np.argsort(self.sweep, kind="stable"), self.placement.index
-        first = self.parameters.shape[1] + number * order.size
-        in_file_order = np.array_equal(index, np.arange(index.size))
-        values = np.empty((order.size, self.placement.size), np.float32)
-        if index.size < self.placement.size:
+    def _read_channel(
+        self, name: str, progress: Progress, earlier: Cube | Points | None = None, earlier_count: int = 0
+    ) -> Cube | Points:
+        """One channel. `earlier` already holds the first `earlier_count` records."""
+        file, order, index = self.file, np.argsort(self.sweep, kind="stable"), self.placement.index
+        first = file.parameter_count + file.channels.index(name) * file.points
+        values = allocate((file.points, self.placement.size), np.float32)
+        if earlier:
+            values[:, : earlier.values[0].size] = earlier.values.reshape(file.points, -1)
+        elif index.size < self.placement.size:
             values[:] = np.nan
-        for (records, block, checksum), expected in zip(self.body.blocks(progress), self.checksums, strict=True):
-            if checksum != expected:
-                raise FileError(self.body.path, "the file has been changed since it was opened. Open it again.")
-            where = index[records]
-            sweeps = block[: where.size, first : first + order.size].astype(np.float32).T
-            target = slice(records.start, records.start + where.size) if in_file_order else where
-            values[:, target] = sweeps[order]
+        in_file_order = np.array_equal(index, np.arange(index.size))
+        start = earlier_count if earlier else 0
+        blocks = file.blocks(start, index.size, progress) if self.held is None else [(slice(0, index.size), self.held)]
+        for records, block in blocks:
+            if not np.array_equal(_checksums(block), self.checksums[records]):
+                raise FileError(file.path, "the file has been changed since it was opened. Open it again.")
+            sweeps = block[:, first : first + file.points].astype(np.float32).T
+            values[:, records if in_file_order else index[records]] = sweeps[order]
         return self.placement.wrap(values, self.sweep[order], **self._labels(name))
 
-    def read_parameter(self, name: str, number: int, progress: Progress) -> Cube | Points:
-        return self.placement.place(self.parameters[None, :, number], np.zeros(1), **self._labels(name))
-
-
-def read_grid(path: Path, progress: Progress) -> Measurement:
-    header, offset, file_bytes = _read_header(path)
-    nx, ny = header.counts("Grid dim", 2, "x")
-    [points], [parameter_count] = header.counts("Points", 1), header.counts("# Parameters (4 byte)", 1)
-    check_size(path, nx, ny, points)
-    channels = _names(header.text("Channels"))
-    names = _names(f"{header.text('Fixed parameters')};{header.get('Experiment parameters')}")
-    if not channels or len(names) > parameter_count or parameter_count < 2:
-        raise FileError(
-            path, f"the header lists {len(channels)} channels and {len(names)} of {parameter_count} parameters."
-        )
-    record_values = parameter_count + len(channels) * points
-    count, spare_bytes = divmod(file_bytes - offset, 4 * record_values)
-    if count > nx * ny or (count == nx * ny and spare_bytes > 2):
-        raise FileError(path, f"the file is damaged: it holds more data than its {nx} × {ny} pixels need.")
-    if count == 0:
-        raise FileError(path, "the grid holds no complete spectrum yet.")
-
-    body = _Body(path, offset, record_values, count)
-    parameters, sampled, checksums = _survey(body, parameter_count, progress)
-    column = dict(zip((name.lower() for name in names), parameters.T.astype(float), strict=False))
-    sweep = _sweep(header, parameters[0, :2], points)
-    centre_x, centre_y, width, height, angle = header.numbers("Grid settings", 5, ";")
-    centred, size_nm = Frame((1e9 * centre_x, 1e9 * centre_y), angle), (1e9 * abs(width), 1e9 * abs(height))
-    positions = np.stack([1e9 * column.get(axis, np.zeros(len(parameters))) for axis in ("x (m)", "y (m)")], axis=1)
-    placement = place_in_frame(positions, centred, size_nm, (nx, ny))
-    grid = _Grid(body, checksums, placement, sweep, header.get("Sweep Signal", "Bias (V)"), parameters)
-
-    readers: dict[str, Reader] = {name: partial(grid.read_channel, name, i) for i, name in enumerate(channels)}
-    maps = {
-        "{} [parameter] ({})".format(*split_unit(n)) if n in channels else n: i for i, n in enumerate(names) if i > 1
-    }
-    readers |= {name: partial(grid.read_parameter, name, i) for name, i in maps.items()}
-    readers |= placement.order_readers()
-    heights = [name for name in ("Z [parameter] (m)", "Z (m)", "Scan:Z (m)") if name in maps]
-    with_contrast = [name for name in heights if np.unique(parameters[:, maps[name]]).size > 1]
-    order = np.argsort(sweep, kind="stable")
-    sweeps = sampled[:, parameter_count:].reshape(-1, len(channels), points).transpose(1, 2, 0)[:, order]
-    readers, roles = assign_roles(
-        readers,
-        dict(zip(channels, sweeps, strict=True)),
-        bias=sweep[order] if split_unit(grid.sweep_signal)[1] == "V" else None,
-        topography=next(iter(with_contrast + heights), None),
-    )
-    facts = {
-        "format": "Nanonis grid",
-        "pixels": [nx, ny],
-        "measured_pixels": len(parameters),
-        "scattered": placement.shape is None,
-        "size_nm": list(size_nm),
-        "centre_nm": list(centred.origin_nm),
-        "angle_deg": angle,
-        "sweep": grid.sweep_signal,
-        "sweep_range": [float(sweep[0]), float(sweep[-1])],
-        "layers": points,
-    }
-    content = repr((channels, facts, checksums)).encode() + sweep.tobytes() + parameters.tobytes() + sampled.tobytes()
-    return Measurement(readers, channels, roles, hashlib.sha256(content).hexdigest(), path, header.entries, facts)
-
-
-def _names(listing: str) -> tuple[str, ...]:
-    """The names in a list, with a repeated one numbered so that no channel hides another."""
-    names = [name.strip() for name in listing.split(";") if name.strip()]
-    return tuple(Header(Path(), ((name, "") for name in names)).entries)
-
-
-def _read_header(path: Path) -> tuple[Header, int, int]:
-    """The header, where the data start, and the file's size."""
-    with naming(path), path.open("rb") as file:
-        start, file_bytes = file.read(MAX_HEADER_BYTES), file.seek(0, 2)
-    if not (end := re.search(rb":HEADER_END:\r?\n", start)):
-        raise FileError(path, "the header has no end mark, so the file is cut short or damaged.")
-    entries = _ENTRY.findall(decode(start[: end.start()]))
-    return Header(path, ((key.strip(), quoted or bare.strip()) for key, quoted, bare in entries)), end.end(), file_bytes
-
-
-def _survey(body: _Body, parameter_count: int, progress: Progress) -> tuple[np.ndarray, np.ndarray, list[int]]:
-    """One pass over the file: the parameters of every measured record, some whole records, and checksums."""
-    parameters = np.empty((body.count, parameter_count), np.float32)
-    stride = max(1, body.count // SAMPLED_RECORDS)
-    sampled, checksums = [], []
-    for records, block, checksum in body.blocks(progress):
-        parameters[records] = block[:, :parameter_count]
-        sampled.append(block[-records.start % stride :: stride].astype(np.float32))
-        checksums.append(checksum)
-    # A crash can leave zeros where the last records were to go.
-    written = np.flatnonzero((np.nan_to_num(parameters) != 0).any(axis=1))
-    parameters = parameters[: written[-1] + 1] if written.size else parameters
-    ends = parameters[:, :2].astype(float)
-    with np.errstate(invalid="ignore"):
-        strays = np.flatnonzero(~(np.abs(ends - ends[0]) <= 1e-3 * np.abs(ends[0]).max()).all(axis=1))
-    if strays.size:
-        raise FileError(
-            body.path,
-            f"the file is damaged: from record {strays[0]} on, the sweep's start and end are no longer those of the "
-            "first. Bytes were probably lost or changed when it was copied as text.",
-        )
-    return parameters, np.concatenate(sampled)[: -(-len(parameters) // stride)], checksums
-
-
-def _sweep(header: Header, ends: np.ndarray, points: int) -> np.ndarray:
-    """The sweep in stored order. A multi-segment grid has it in a table; its start and end parameters mislead."""
-    if header.get("Filetype").upper() != "MLS":
-        start, end = (float(str(value)) for value in ends)  # the decimal that was typed, not its float32
-        return _even(start, end, points)
-    table = next((value for key, value in header.entries.items() if key.startswith("Segment Start")), "")
-    try:
-        rows = [row.split(",") for row in table.split(";") if row.strip()]
-        segments = [(float(row[0]), float(row[1]), int(row[4])) for row in rows]
-    except (ValueError, IndexError):
-        segments = []
-    if not segments or not all(1 <= steps <= points and np.isfinite(start + end) for start, end, steps in segments):
-        raise FileError(header.path, "the multi-segment sweep has no readable table of segments.")
-    sweep = np.concatenate([_even(*segment) for segment in segments])
-    if sweep.size != points:  # neighbours share their joint
-        joints = np.cumsum([steps for *_, steps in segments])[:-1]
-        sweep = np.delete(sweep, joints[np.isclose(sweep[joints], sweep[joints - 1], rtol=1e-6, atol=1e-12)])
-    if sweep.size != points:
-        raise FileError(header.path, f"the segments give {sweep.size} biases, but each spectrum has {points}.")
-    return sweep
-
-
-def _even(start: float, end: float, points: int) -> np.ndarray:
-    sweep = np.linspace(start, end, points)
-    return np.where(np.abs(sweep) < 1e-12 * abs(end - start), 0.0, sweep)
+    def _read_parameter(self, name: str, values: np.ndarray, progress: Progress) -> Cube | Points:
+        return self.placement.place(values[None], np.zeros(1), **self._labels(name))

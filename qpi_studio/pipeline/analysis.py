@@ -1,19 +1,25 @@
 """A recipe applied to one measurement."""
 
+from collections.abc import Callable
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, TypeVar
+
+import numpy as np
 
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.results import Section
 from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.report import Report
-from qpi_studio.pipeline.stage import Data, Run, Source, Stage
+from qpi_studio.pipeline.stage import Data, Layered, Run, Source, Stage, Whole
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.steps.fourier import Fourier
 from qpi_studio.pipeline.undenoised import traceable
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.recipe import Recipe
+
+Result = TypeVar("Result")
 
 
 class Analysis:
@@ -34,10 +40,19 @@ class Analysis:
 
     def cube(self, space: Space) -> Cube:
         stage = self.stage(space)
-        cube = stage.cube()
-        if stage.steps and self.run.cache.get(stage.key) is None:
-            self.run.cache.put(stage.key, cube)
-        return cube
+        return self._kept(stage.key, stage.cube) if isinstance(stage, Layered) else stage.cube()
+
+    def magnitude(self, space: Space) -> Cube:
+        """The cube without phases. Views and cuts need no more, and a complex cube takes twice the memory."""
+        stage = self.stage(space)
+        if not np.iscomplexobj(stage.layers(0).values):
+            return self.cube(space)
+        return self._kept(chain(stage.key, "magnitude"), stage.magnitude)
+
+    def _kept(self, key: str, compute: Callable[[], Result]) -> Result:
+        if (result := self.run.cache.get(key)) is None:
+            self.run.cache.put(key, result := compute())
+        return result
 
     @property
     def real(self) -> Cube:
@@ -62,12 +77,16 @@ class Analysis:
 
     def unprocessed(self, space: Space, energy: float) -> Cube:
         """The measured layer nearest to an energy; in q space, after the recipe's transform and nothing else."""
-        source = self.last.history()[0]
+        source, *later = self.last.history()
+        if later and isinstance(later[0], Whole) and not later[0].step.costly:  # it only gives the file its axes
+            source = later[0]
         points = source.points()
         cube = source.cube() if points is None else points.picture()
         layer = cube.layers(cube.nearest_layer(energy))
-        transforms = [step for step in self.last.steps if step.gives == space != layer.space]
-        return Source(layer).then(*transforms[:1]).cube()
+        if layer.space == space:
+            return layer
+        transform = next((step for step in self.last.steps if isinstance(step, Fourier)), Fourier())
+        return Source(layer).then(transform).cube()
 
     @property
     def reports(self) -> list[tuple[Step, Report | None]]:
@@ -83,20 +102,13 @@ class Analysis:
     def section(self, name: str) -> Section:
         """The result along the named cut."""
         cut = self.recipe.cut(name)
-        key = chain(self.stage(cut.space).key, cut.record())
-        if (section := self.run.cache.get(key)) is None:
-            section = cut.section(self.cube(cut.space))
-            self.run.cache.put(key, section)
-        return section
+        return self._kept(
+            chain(self.stage(cut.space).key, cut.record()), lambda: cut.section(self.magnitude(cut.space))
+        )
 
     def fit(self, name: str) -> Report:
         """The result of the named fit."""
-        fit = self.recipe.fit(name)
-        key = self.fit_key(name)
-        if (report := self.run.cache.get(key)) is None:
-            report = fit.run(self, self.run.progress)
-            self.run.cache.put(key, report)
-        return report
+        return self._kept(self.fit_key(name), lambda: self.recipe.fit(name).run(self, self.run.progress))
 
     def fit_key(self, name: str) -> str:
         """The hash of all that the named fit depends on."""

@@ -4,10 +4,8 @@ import hashlib
 import json
 from collections import OrderedDict
 from dataclasses import fields, is_dataclass
-from threading import Lock
+from threading import RLock
 from typing import Any
-
-import numpy as np
 
 DEFAULT_BYTES = 4 * 2**30
 SMALLEST_BYTES = 2**21  # what any entry counts as, so that small ones cannot pile up without end
@@ -19,7 +17,7 @@ def chain(*parts: Any) -> str:
 
 
 def size_of(value: Any) -> int:
-    if isinstance(value, np.ndarray):
+    if hasattr(value, "nbytes"):
         return value.nbytes
     if is_dataclass(value):
         return sum(size_of(getattr(value, field.name)) for field in fields(value))
@@ -27,7 +25,7 @@ def size_of(value: Any) -> int:
         return size_of(tuple(value.values()))
     if isinstance(value, tuple | list):
         return sum(size_of(item) for item in value)
-    return getattr(value, "nbytes", 64)
+    return 64
 
 
 class Cache:
@@ -36,7 +34,7 @@ class Cache:
     def __init__(self, limit_bytes: int = DEFAULT_BYTES) -> None:
         self.limit_bytes = limit_bytes
         self._entries: OrderedDict[str, tuple[Any, int, bool]] = OrderedDict()
-        self._lock = Lock()
+        self._lock = RLock()
 
     def get(self, key: str) -> Any:
         with self._lock:
@@ -46,12 +44,17 @@ class Cache:
             return self._entries[key][0]
 
     def put(self, key: str, value: Any, *, costly: bool = False) -> None:
+        size = max(size_of(value), SMALLEST_BYTES)
         with self._lock:
             self._entries.pop(key, None)
-            size = max(size_of(value), SMALLEST_BYTES)
+            self.make_room(size, costly=costly)
+            self._entries[key] = (value, size, costly)
+
+    def make_room(self, size: int, *, costly: bool = False) -> None:
+        """Forget enough for a new result. Called before a large one is computed, it keeps the peak of memory down."""
+        with self._lock:
             excess = size + sum(entry[1] for entry in self._entries.values()) - self.limit_bytes
             for old in sorted(self._entries, key=lambda name: self._entries[name][2]):
                 if excess <= 0 or (self._entries[old][2] and not costly):
                     break
                 excess -= self._entries.pop(old)[1]
-            self._entries[key] = (value, size, costly)

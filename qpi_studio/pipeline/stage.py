@@ -11,6 +11,7 @@ from numpy.typing import ArrayLike
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.memory import allocate
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.cache import Cache, chain
@@ -59,6 +60,10 @@ class Stage:
 
     def layers(self, indices: ArrayLike) -> Cube:
         return self.cube().layers(indices)
+
+    def magnitude(self) -> Cube:
+        """The cube without its phases, which takes half the memory."""
+        return self.cube().magnitude()
 
     def points(self) -> Points | None:
         """The spectra, if they lie at scattered positions and no step has put them on a grid."""
@@ -147,7 +152,7 @@ class Layered(Processed):
 
     @property
     def energy(self) -> np.ndarray:
-        return self.source.energy[self._kept]
+        return self.step.relabelled(self.source.energy[self._kept])
 
     @cached_property
     def report(self) -> Report | None:
@@ -180,12 +185,17 @@ class Layered(Processed):
             start, size = stop, max(4, BLOCK_PIXELS // block.values[0].size)
 
     def cube(self) -> Cube:
-        if (whole := self.run.cache.get(self.key)) is not None:
-            return whole
+        return self.run.cache.get(self.key) or self._assembled(self.blocks())
+
+    def magnitude(self) -> Cube:
+        return self._assembled((where, block.magnitude()) for where, block in self.blocks())
+
+    def _assembled(self, blocks: Iterable[tuple[slice, Cube]]) -> Cube:
         values = None
-        for where, block in self.blocks():
+        for where, block in blocks:
             if values is None:
-                values = np.empty((self._kept.size, *block.shape[1:]), block.values.dtype)
+                self.run.cache.make_room(self._kept.size * block.values[0].nbytes)
+                values = allocate((self._kept.size, *block.shape[1:]), block.values.dtype)
             values[where] = block.values
         return block.replace(values=values, energy=self.energy)
 
@@ -196,13 +206,13 @@ class Whole(Processed):
     @cached_property
     def result(self) -> tuple[Cube, Report | None]:
         if (result := self.run.cache.get(self.key)) is None:
-            if self.run.quick:
+            if self.run.quick and self.step.costly:
                 raise Postponed
             self.run.progress(0.0, self.step.title)
             cube, report = self.step.apply(self.source, self.run.progress)
             earlier = () if self.source.points() is not None else self.source.layers(0).steps
             result = self._stamped(cube, report, earlier), report
-            self.run.cache.put(self.key, result, costly=True)
+            self.run.cache.put(self.key, result, costly=self.step.costly)
         return result
 
     @property

@@ -55,6 +55,10 @@ class LayerStep(Step):
         """The input layer at which each output layer sits."""
         return np.arange(source.energy.size)
 
+    def relabelled(self, energy: np.ndarray) -> np.ndarray:
+        """The output's energies, from those of the kept layers. `apply` must give its block the same."""
+        return energy
+
     def apply(self, block: Cube, context: Context) -> Cube:
         raise NotImplementedError
 
@@ -68,6 +72,8 @@ class GeometricStep(LayerStep):
 
 class CubeStep(Step):
     """Needs all layers at once. It runs as a long job, and its result is kept in the workspace."""
+
+    costly: ClassVar[bool] = True  # if not, it only relabels the data: it runs at once and is never saved
 
     def apply(self, source: "Stage", progress: Progress) -> tuple[Cube, Report | None]:
         raise NotImplementedError

@@ -61,12 +61,18 @@ class Warp:
     columns: np.ndarray
     inside: np.ndarray
     matrix: Any
+    shape: tuple[int, ...]  # of an output layer
 
     @classmethod
-    def reading(cls, rows: np.ndarray, columns: np.ndarray) -> "Warp":
+    def reading(cls, rows: np.ndarray, columns: np.ndarray, source_shape: tuple[int, ...] | None = None) -> "Warp":
         # Six taps keep 97 % of a lattice sampled at four pixels a period; bilinear keeps 71 %.
         shape, rows, columns = rows.shape, rows.ravel(), columns.ravel()
-        return cls(rows, columns, is_inside(rows, columns, shape), interpolation_matrix(rows, columns, shape, taps=6))
+        matrix = interpolation_matrix(rows, columns, source_shape or shape, taps=6)
+        return cls(rows, columns, is_inside(rows, columns, source_shape or shape), matrix, shape)
+
+    @property
+    def nbytes(self) -> int:
+        return 2 * self.matrix.data.nbytes
 
     def __call__(self, values: np.ndarray) -> np.ndarray:
         """Warp (layer, y, x). Pixels that come from outside the frame or from a hole are NaN."""
@@ -78,10 +84,10 @@ class Warp:
             narrow.eliminate_zeros()
             warped[near] = np.where(np.isnan(warped[near]), narrow @ pixels, warped[near])
         warped[~self.inside] = np.nan
-        return np.ascontiguousarray(warped.T).reshape(values.shape)
+        return np.ascontiguousarray(warped.T).reshape(-1, *self.shape)
 
     def nearest(self, mask: np.ndarray) -> np.ndarray:
         """Warp a (y, x) mask."""
         row, column = np.rint(self.rows).astype(int), np.rint(self.columns).astype(int)
         flat = np.ravel_multi_index((row, column), mask.shape, mode="clip")
-        return (mask.ravel()[flat] & self.inside).reshape(mask.shape)
+        return (mask.ravel()[flat] & self.inside).reshape(self.shape)

@@ -1,72 +1,105 @@
 """A workspace as one versioned HDF5 file: the state as JSON, and each costly result once, under its hash."""
 
 import json
-import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, silent
+from qpi_studio.io import hdf5
 from qpi_studio.io.files import AnyPath
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Whole
+from qpi_studio.workspace import sources
 from qpi_studio.workspace.state import Entry, Store, ViewSettings, Workspace
 
 FORMAT_VERSION = 1
 SUFFIX = ".qpis"
 
 
-def save_workspace(workspace: Workspace, path: AnyPath, *, progress: Progress = silent) -> None:
-    """Write the workspace. An older file of that name stays whole until the new one is."""
-    from qpi_studio.io import hdf5  # h5py takes a while to import
+def save_workspace(
+    workspace: Workspace,
+    path: AnyPath,
+    *,
+    embed_sources: bool | None = None,
+    results_beside: bool = False,
+    progress: Progress = silent,
+) -> None:
+    """Write the workspace. An older file of that name stays whole until the new one is.
 
+    `embed_sources` puts the raw files in too, and leaves their folders' names out; None does as the workspace was
+    opened. With `results_beside`, each costly result goes once into a file of its own, so saving again is quick.
+    """
     folder, store = Path(path).absolute().parent, workspace.store
+    embeds = workspace.embeds_sources if embed_sources is None else embed_sources
     with hdf5.writing(path, "workspace", FORMAT_VERSION, suffixes=(SUFFIX,)) as file:
-        results, entries = file.create_group("results"), []
+        results, embedded = file.create_group("results"), file.create_group("sources")
+        numbers: dict[Path, str] = {}
+
+        def refer(source: Path) -> list[str]:
+            if not embeds:
+                return sources.ways_to(source, folder)
+            if source not in numbers:
+                numbers[source] = str(len(numbers))
+                known = store.measurements.get((source,))
+                companions: Any = known.facts.get("companions", []) if known else []
+                sources.embed(embedded.create_group(numbers[source]), source, companions, progress)
+            return [numbers[source], source.name]
+
+        entries: list[dict[str, Any]] = []
         for number, entry in enumerate(workspace.entries):
             progress(number / len(workspace.entries), f"Saving {entry.name}")
             fingerprint, costly = _costly_results(store, entry)
             for key, result in costly.values():
-                if key not in results:
+                if results_beside and not (folder / f"{key}.h5").exists():
+                    with hdf5.writing(folder / f"{key}.h5", "result", FORMAT_VERSION, suffixes=(".h5",)) as own:
+                        hdf5.write_tree(own, key, result)
+                elif not results_beside and key not in results:
                     hdf5.write_tree(results, key, result)
             entries.append(
                 {
-                    "paths": [_located(source, folder) for source in entry.paths],
-                    "inputs": {name: _located(Path(source), folder) for name, source in entry.recipe.inputs.items()},
+                    "paths": [refer(source) for source in entry.paths],
+                    "inputs": {name: refer(Path(source)) for name, source in entry.recipe.inputs.items()},
                     "fingerprint": fingerprint,
                     "recipe": entry.recipe.replace(inputs={}).record(),
                     "view": entry.view.model_dump(mode="json"),
                     "results": {place: key for place, (key, _) in costly.items()},
                 }
             )
-        file["state"] = json.dumps({"active": workspace.active, "entries": entries})
+        file["state"] = json.dumps({"active": workspace.active, "embeds_sources": embeds, "entries": entries})
+    if results_beside:
+        in_use = {key for saved in entries for key in saved["results"].values()}
+        for unused in [old for old in folder.glob("*.h5") if _is_key(old.stem) and old.stem not in in_use]:
+            unused.unlink()
 
 
 def open_workspace(path: AnyPath, *, progress: Progress = silent) -> tuple[Workspace, list[str]]:
-    """The saved workspace, and a sentence for each source that is missing or has changed."""
-    from qpi_studio.io import hdf5
+    """The saved workspace, and a sentence for each source that is missing or has changed.
 
-    folder, store, entries = Path(path).absolute().parent, Store(), []
-    types = hdf5.DATA_TYPES | _report_types(Report)
+    Embedded sources are unpacked into a folder beside the file.
+    """
+    path, store, entries = Path(path).absolute(), Store(), []
     with hdf5.reading(path, "workspace", FORMAT_VERSION) as file:
         state = json.loads(file["state"][()])
+
+        def locate(ways: list[str]) -> Path:
+            if not state["embeds_sources"]:
+                return sources.found(ways, path.parent)
+            folder = path.with_name(f"{path.stem} sources") / str(int(ways[0]))
+            sources.unpack(file["sources"][ways[0]], folder, progress)
+            return folder / Path(ways[1]).name
+
         for saved in state["entries"]:
-            inputs = {name: str(_found(place, folder)) for name, place in saved["inputs"].items()}
-            entry = Entry(
-                tuple(_found(place, folder) for place in saved["paths"]),
-                Recipe.from_record(saved["recipe"]).replace(inputs=inputs),
-                ViewSettings(**saved["view"]),
-            )
-            costly = {
-                place: (key, hdf5.read_tree(file["results"], key, types)) for place, key in saved["results"].items()
-            }
+            entry = _entry(saved, locate)
+            costly = {place: (key, _result(file, key, path.parent)) for place, key in saved["results"].items()}
             store.unclaimed[entry.id] = saved["fingerprint"], costly
             entries.append(entry)
         active = range(max(len(entries), 1))[state["active"]]
     notes = [note for entry in entries if (note := claim_results(store, entry, progress))]
-    return Workspace(tuple(entries), active, store), notes
+    return Workspace(tuple(entries), active, bool(state["embeds_sources"]), store), notes
 
 
 def claim_results(store: Store, entry: Entry, progress: Progress = silent) -> str:
@@ -81,12 +114,32 @@ def claim_results(store: Store, entry: Entry, progress: Progress = silent) -> st
         return str(error)
     fingerprint, costly = store.unclaimed.pop(entry.id)
     if fingerprint not in ("", found):
-        return f"{entry.name} has changed since the workspace was saved, so its results are computed anew."
+        return f"{entry.name} has changed or grown since the workspace was saved, so its results are computed anew."
     for place, (_, result) in costly.items():
         if place in stages:
             store.cache.put(stages[place].key, result, costly=True)
             stages[place].step.restore(stages[place].source, result[1])
     return ""
+
+
+def _entry(saved: dict[str, Any], locate: Callable[[list[str]], Path]) -> Entry:
+    first, *others = saved["paths"]
+    inputs = {name: str(locate(ways)) for name, ways in saved["inputs"].items()}
+    recipe = Recipe.from_record(saved["recipe"]).replace(inputs=inputs)
+    return Entry((locate(first), *map(locate, others)), recipe, ViewSettings(**saved["view"]))
+
+
+def _is_key(text: str) -> bool:
+    return bool(re.fullmatch("[0-9a-f]{32}", text))
+
+
+def _result(file: Any, key: str, folder: Path) -> tuple[Any, Any]:
+    types = hdf5.DATA_TYPES | _report_types(Report)
+    if key in file["results"] or not _is_key(key):
+        cube, report = hdf5.read_tree(file["results"], key, types)
+        return cube, report
+    with hdf5.reading(folder / f"{key}.h5", "result", FORMAT_VERSION) as own:
+        return hdf5.read_tree(own, key, types)
 
 
 def _costly_stages(store: Store, entry: Entry) -> Iterator[tuple[str, Whole]]:
@@ -99,7 +152,7 @@ def _costly_stages(store: Store, entry: Entry) -> Iterator[tuple[str, Whole]]:
             continue
         roles = [role for role in ("current", "topography") if role in stage.measurement.roles]
         for role, channel in [("map", stage), *((role, stage.channel(role)) for role in roles)]:
-            if isinstance(channel, Whole) and channel.step is step:
+            if isinstance(channel, Whole) and channel.step is step and channel.step.costly:
                 yield f"{index} {role}", channel
 
 
@@ -118,14 +171,3 @@ def _report_types(base: type[Report]) -> dict[str, type]:
     for child in base.__subclasses__():
         found |= _report_types(child)
     return found
-
-
-def _located(source: Path, folder: Path) -> list[str]:
-    """Ways to a source: from the workspace's folder, which survives moving both, and from the root."""
-    relative = [Path(os.path.relpath(source, folder)).as_posix()] if source.anchor == folder.anchor else []
-    return [*relative, source.absolute().as_posix()]
-
-
-def _found(ways: list[str], folder: Path) -> Path:
-    tried = [*(Path(os.path.normpath(folder / way)) for way in ways), folder / Path(ways[-1]).name]
-    return next((path for path in tried if path.exists()), Path(ways[-1]))

@@ -75,6 +75,7 @@ class Workspace:
 
     entries: tuple[Entry, ...] = ()
     active: int = 0
+    embeds_sources: bool = False  # its file carries the raw files
     store: Store = field(default_factory=Store, compare=False, repr=False)
 
     def add(self, path: AnyPath | Iterable[AnyPath], recipe: Recipe | None = None) -> "Workspace":

@@ -99,7 +99,8 @@ def main(folder):
     import torch  # noqa: F401  (its import is the one stall that is allowed)
 
     timed(lambda: studio.document.edit_item("cuts", 0, qs.LineCut(end=(20, 9))), is_idle)
-    until(lambda deadline=time.perf_counter() + 1: time.perf_counter() > deadline)
+    deadline = time.perf_counter() + 1
+    until(lambda: time.perf_counter() > deadline)
     quick = [qs.CorrectDrift(), qs.Normalize(), qs.Fourier(), qs.Symmetrize()]
     few = qs.Crop(energy_v=(0.05, 0.06))
     for name, steps in {

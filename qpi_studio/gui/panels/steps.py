@@ -7,12 +7,14 @@ from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QListWidgetItem
 
 from qpi_studio.data.errors import Cancelled
+from qpi_studio.gui.panels.denoise import DenoiseTool
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.panels.pickers import CropTool, LatticeTool
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, row, say
 from qpi_studio.pipeline.declared import choices, detail
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.geometry import Crop
 from qpi_studio.pipeline.steps.lattice import LatticeStep
 
@@ -20,7 +22,11 @@ from qpi_studio.pipeline.steps.lattice import LatticeStep
 class StepsPanel(ItemPanel):
     title, part, noun = "Recipe", "steps", "step"
     hint = "The data are shown as measured. Each step that you add is listed here, and can be changed or undone."
-    tools: ClassVar[Mapping[type, Callable[[ItemPanel], Tool]]] = {LatticeStep: LatticeTool, Crop: CropTool}
+    tools: ClassVar[Mapping[type, Callable[[ItemPanel], Tool]]] = {
+        LatticeStep: LatticeTool,
+        Crop: CropTool,
+        Denoise: DenoiseTool,
+    }
 
     def __init__(self, studio: Studio) -> None:
         super().__init__(studio)
@@ -53,7 +59,14 @@ class StepsPanel(ItemPanel):
 
     def offered(self) -> Mapping[str, Sequence[str]]:
         scene = self.studio.results.scene
-        return {"channel": scene.measurement.available if scene else ()}
+        document = self.studio.document
+        others = [entry.name for entry in document.workspace.entries if entry is not document.entry]
+        inputs = list(dict.fromkeys([*document.recipe.inputs, *others]))
+        channels = scene.measurement.available if scene else ()
+        names = type(self.item).model_fields if self.item else ()
+        return {name: channels for name in names if name.endswith("channel")} | dict.fromkeys(
+            ("other", "reference", "input"), inputs
+        )
 
     def insert(self, item: Step) -> None:
         recipe, index = self.studio.document.recipe.with_step(item)

@@ -127,6 +127,11 @@ class Canvas(pg.PlotWidget):
         self.hovered.emit(self.box.point_at(position) if inside else None)
 
 
+class _Marks(pg.ScatterPlotItem):
+    def mouseClickEvent(self, event: Any) -> None:
+        event.ignore()  # the box's clickers decide
+
+
 class Curves:
     """Series drawn on a canvas. Items are reused, since making them is slow."""
 
@@ -139,7 +144,7 @@ class Curves:
     def show(self, series: Sequence[Series], colours: Sequence[str] = ()) -> None:
         """`colours` has one for each series. By default they suit a picture."""
         while len(self._items) < len(series):
-            self._items.append((pg.PlotCurveItem(antialias=True), pg.ScatterPlotItem(), pg.PlotCurveItem()))
+            self._items.append((pg.PlotCurveItem(antialias=True), _Marks(), pg.PlotCurveItem()))
             for item in self._items[-1]:
                 item.setZValue(self._z)
                 item.setAcceptedMouseButtons(Qt.MouseButton.NoButton)

@@ -46,7 +46,7 @@ class Fourier(LayerStep):
             block.values, window=self.window, edge_fraction=self.edge_fraction, keep_mean=self.keep_mean
         )
         qx, qy = fourier.q_axis(block.x.size, block.pixel[0]), fourier.q_axis(block.y.size, block.pixel[1])
-        return block.replace(values=values, x=qx, y=qy, space="q", inferred=None)
+        return block.replace(values=values, x=qx, y=qy, space="q", inferred=None, shading="plain")
 
 
 @dataclass(frozen=True, eq=False)

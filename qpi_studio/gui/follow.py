@@ -1,0 +1,69 @@
+"""The strip that follows a measurement which is still running."""
+
+import time
+from functools import partial
+
+from PySide6.QtCore import QTimer
+from PySide6.QtWidgets import QCheckBox, QProgressBar, QWidget
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.measurement import Measurement
+from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.widgets import changing_label, plain_tip, row
+from qpi_studio.workspace.follow import Pace
+from qpi_studio.workspace.state import Paths, Store
+
+INTERVAL_MS = 2000
+
+
+class FollowBar(QWidget):
+    """New snapshots go to the store, outside the undo history, so views, cuts and contrast stay as they are."""
+
+    def __init__(self, studio: Studio) -> None:
+        super().__init__()
+        self._studio = studio
+        self._paces: dict[Paths, Pace] = {}
+        self.follow = QCheckBox("Follow", checked=True)
+        self.follow.setToolTip("Read new spectra as the microscope writes them")
+        self.text, self._bar = changing_label("faint"), QProgressBar(textVisible=False)
+        self._bar.setFixedSize(140, 8)
+        self.buttons = row(self.follow, self._bar, self.text, on=self, gap=10)
+        self.buttons.setStretch(2, 1)
+        self.buttons.setContentsMargins(6, 0, 0, 0)
+        self.timer = QTimer(self)
+        self.timer.timeout.connect(self._poll)
+        self.timer.start(INTERVAL_MS)
+        self.hide()
+        studio.results.scene_changed.connect(self._show)
+
+    def _running(self) -> tuple[Paths, Measurement] | None:
+        document = self._studio.document
+        measurement = document.workspace.store.measurements.get(document.entry.paths) if document.entry else None
+        return (document.entry.paths, measurement) if document.entry and measurement and measurement.grow else None
+
+    def _show(self) -> None:
+        self.setVisible((running := self._running()) is not None)
+        if running:
+            pace = self._paces.setdefault(running[0], Pace())
+            if not pace.trouble:
+                pace.note(running[1], time.monotonic())
+            self._bar.setVisible(bool(pace.planned))
+            self._bar.setRange(0, pace.planned or 1)
+            self._bar.setValue(pace.measured)
+            self.text.setText(str(pace))
+            self.text.setToolTip(plain_tip(str(pace)))
+
+    def _poll(self) -> None:
+        # While the last snapshot is being worked on, a newer one would only start that work again.
+        is_busy = any(job.lane != "cuts" for job in self._studio.jobs.active)
+        if (running := self._running()) and self.follow.isChecked() and not is_busy:
+            arrived = partial(self._arrived, self._studio.document.workspace.store, *running)
+            self._studio.jobs.submit("follow", running[1].grown, arrived, lane="files", failed=arrived)
+
+    def _arrived(self, store: Store, paths: Paths, old: Measurement, new: Measurement | QpiStudioError) -> None:
+        self._paces.setdefault(paths, Pace()).trouble = str(new) if isinstance(new, QpiStudioError) else ""
+        if isinstance(new, Measurement) and new is not old and store.measurements.get(paths) is old:
+            store.measurements[paths] = new
+            old.release()
+            self._studio.results.retry()
+        self._show()

@@ -1,0 +1,69 @@
+"""How a workspace file refers to its measurements, and carries them when it is to be shared."""
+
+import os
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from qpi_studio.data.progress import Progress
+from qpi_studio.io.files import naming, replacing
+
+CHUNK_BYTES = 2**24
+
+
+def ways_to(source: Path, folder: Path) -> list[str]:
+    """From the workspace's folder, which survives moving both, and from the root."""
+    source = source.absolute()
+    relative = [Path(os.path.relpath(source, folder)).as_posix()] if source.anchor == folder.anchor else []
+    return [*relative, source.as_posix()]
+
+
+def found(ways: list[str], folder: Path) -> Path:
+    """The first way that leads somewhere, else a file of that name beside the workspace or one folder below it."""
+    name = Path(ways[-1]).name
+
+    def candidates() -> Iterator[Path]:
+        yield from (Path(os.path.normpath(folder / way)) for way in ways)
+        yield folder / name
+        yield from (below / name for below in sorted(folder.iterdir()))
+
+    return next((path for path in candidates() if os.access(path, os.F_OK)), folder / ways[-1])
+
+
+def embed(group: Any, source: Path, companions: list[str], progress: Progress) -> None:
+    """Copy a file and its companions, or the files of a folder, byte for byte."""
+    with naming(source):
+        is_folder = source.is_dir()
+        files = sorted(source.glob("*.[dD][aA][tT]")) if is_folder else [source, *map(source.with_name, companions)]
+        for number, file in enumerate(files):
+            with file.open("rb") as raw:
+                size = file.stat().st_size
+                data = group.create_dataset(str(number), (size,), np.uint8)
+                data.attrs.update(name=file.name, folder=source.name if is_folder else "")
+                for start in range(0, size, CHUNK_BYTES):
+                    progress(start / size, f"Embedding {file.name}")
+                    data[start : start + CHUNK_BYTES] = np.frombuffer(
+                        raw.read(min(CHUNK_BYTES, size - start)), np.uint8
+                    )
+
+
+def unpack(group: Any, folder: Path, progress: Progress) -> None:
+    """Write embedded files into a folder. One that is there already is left alone."""
+    for data in group.values():
+        parts = [part for part in (data.attrs["folder"], data.attrs["name"]) if part]
+        if (
+            any(Path(part).name != part or part == ".." or "\\" in part for part in parts)
+            or data.external
+            or data.is_virtual
+        ):
+            raise ValueError("an embedded file points outside its folder.")
+        if (target := folder.joinpath(*parts)).exists():
+            continue
+        with naming(folder):
+            target.parent.mkdir(parents=True, exist_ok=True)
+        with replacing(target, suffixes=(target.suffix.lower(),)) as scratch, scratch.open("wb") as raw:
+            for start in range(0, data.id.get_storage_size(), CHUNK_BYTES):
+                progress(start / data.size, f"Unpacking {target.name}")
+                raw.write(data[start : start + CHUNK_BYTES].tobytes())
