@@ -17,7 +17,7 @@ from tests.shared import CORPUS
 
 RAW = qs.Recipe([qs.Fourier()])
 DENOISED = qs.Recipe([qs.Fourier(), qs.Denoise(symmetry="C4v", compare="none")])
-FIRST_SEED = 1000  # the fits were developed on seeds below 100
+FIRST_SEED = 2000  # the fits and their errors were tuned on lower seeds
 
 
 def timed(label, work, repeats=3):

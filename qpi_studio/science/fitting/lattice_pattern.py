@@ -78,7 +78,7 @@ def fit_lattice_pattern(
     gap_ev : a d-wave gap to start from, zero for none, or None to look for one.
     cuts : sectors of the fan between antinode and node, in each of which the Fermi surface is also fitted alone.
     setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
-    line_error_px : how far processing may have moved the lines, which adds to the error of e0
+    line_error_px : how far processing, or a wrong line shape, may have moved the lines, which adds to the error of e0
     """
     few, pixel_ev = few_layers(data, 3, 0.003), energy_of_pixel(band, data)
     samples, model = lattice_samples(few), LatticeModel(band, few, quantity, rough=True)

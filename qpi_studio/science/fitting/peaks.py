@@ -30,7 +30,7 @@ class Peaks:
     def convincing(self) -> np.ndarray:
         """For each peak, whether it beats what a search finds in noise: bumps of about three errors in most layers."""
         layers = np.isfinite(self.significance).sum(axis=1)
-        return np.nansum(np.minimum(self.significance, 7) ** 2 - 10, axis=1) > 25 + 6 * np.sqrt(layers)
+        return np.nansum(np.minimum(self.significance, 7) ** 2 - 10, axis=1) > 28 + 9 * np.sqrt(layers)
 
 
 def fit_peaks(

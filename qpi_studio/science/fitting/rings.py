@@ -41,7 +41,7 @@ def fit_rings(
     template : only its type matters
     limits : the lowest and highest value of any of the band's parameters
     setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
-    line_error_px : how far processing may have moved the rings, which adds to the errors
+    line_error_px : how far processing, or a wrong line shape, may have moved the rings, which adds to the errors
     """
     data = _without_spots(data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LAYERS)))
     band, width_px = find_ring(Rings(data, data.pixel), template, limits)
