@@ -22,10 +22,10 @@ MOST_DEFLATION = 1032  # what zlib reaches on a run of zeros
 Listing = tuple[dict[str, Stored], dict[str, str]]  # the arrays, and notes for the header
 
 
-def _reader(path: Path, kind: str, read: Callable[[], np.ndarray]) -> Callable[[], np.ndarray]:
-    def guarded() -> np.ndarray:
+def _reader(path: Path, kind: str, read: Callable[[tuple[Any, ...]], np.ndarray]) -> Callable[..., np.ndarray]:
+    def guarded(index: tuple[Any, ...] = ()) -> np.ndarray:
         with parsing(path, kind):
-            return np.squeeze(read())
+            return np.squeeze(read(index))
 
     return guarded
 
@@ -43,19 +43,22 @@ def _npy_header(path: Path, file: IO[bytes], size: int) -> tuple[tuple[int, ...]
 
 
 def list_npy(path: Path) -> Listing:
+    def read(index: tuple[Any, ...]) -> np.ndarray:
+        return np.array(np.load(path, mmap_mode="r")[index]) if index else np.load(path)
+
     with naming(path), path.open("rb") as file, parsing(path, "NumPy"):
         shape, dtype = _npy_header(path, file, path.stat().st_size)
     if dtype.kind not in NUMBERS:
         raise FileError(
             path, f"it holds {'Python objects' if dtype.hasobject else 'text or records'}, not plain numbers."
         )
-    return {"Data": Stored(shape, _reader(path, "NumPy", partial(np.load, path)), "", dtype.kind == "c")}, {}
+    return {"Data": Stored(shape, _reader(path, "NumPy", read), "", dtype.kind == "c")}, {}
 
 
 def list_npz(path: Path) -> Listing:
-    def read(member: str) -> np.ndarray:
+    def read(member: str, index: tuple[Any, ...]) -> np.ndarray:
         with zipfile.ZipFile(path) as archive, archive.open(member) as file:
-            return np.lib.format.read_array(file)
+            return np.lib.format.read_array(file)[index]
 
     arrays = {}
     with parsing(path, "NumPy"), zipfile.ZipFile(path) as archive:
@@ -95,20 +98,20 @@ def list_mat(path: Path) -> Listing:
         found = dict(leaves("", scipy.io.loadmat(path, appendmat=False, variable_names=wanted, simplify_cells=True)))
     numbers = {k: np.asarray(v) for k, v in found.items() if isinstance(v, np.ndarray | int | float | complex)}
     arrays = {
-        key: Stored(array.shape, partial(np.squeeze, array), "", array.dtype.kind == "c")
+        key: Stored(array.shape, _reader(path, "MATLAB", array.__getitem__), "", array.dtype.kind == "c")
         for key, array in numbers.items()
         if array.dtype.kind in NUMBERS
     }
     return arrays, {key: str(value) for key, value in found.items() if isinstance(value, str | int | float)}
 
 
-def list_hdf5(path: Path, *, most: int | None = None) -> Listing:
-    """Any HDF5 file, MATLAB 7.3 included. With `most`, an axis is thinned to about that many points as it is read."""
+def list_hdf5(path: Path) -> Listing:
+    """Any HDF5 file, MATLAB 7.3 included."""
     import h5py  # it takes a while to import
 
-    def read(key: str, is_matlab: bool) -> np.ndarray:
+    def read(key: str, is_matlab: bool, index: tuple[Any, ...]) -> np.ndarray:
         with h5py.File(path, "r", locking=False) as file:
-            values = np.asarray(file[key][tuple(slice(None, None, -(-n // (most or n))) for n in file[key].shape)])
+            values = np.asarray(file[key][index[::-1] if is_matlab else index])
         values = values["real"] + 1j * values["imag"] if values.dtype.names else values
         return values.T if is_matlab else values
 

@@ -15,9 +15,9 @@ from qpi_studio.data.errors import FileError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.progress import Progress
-from qpi_studio.io.assemble import map_cube
+from qpi_studio.io.assemble import NO_SWEEP, map_cube
 from qpi_studio.io.axes import NATIVE, arranged
-from qpi_studio.io.channels import CURRENT, HEIGHT, LOCK_IN, NUMERICAL, find_named, read_derivative
+from qpi_studio.io.channels import ANY_LOCK_IN, CURRENT, HEIGHT, NUMERICAL, find_named, read_derivative
 from qpi_studio.io.files import naming
 from qpi_studio.io.header import check_size
 from qpi_studio.io.si import to_si
@@ -27,10 +27,10 @@ SWEEP = r"(sample )?(bias(es)?|voltages?|volts?)|energy|energies|en?|v|sweep( si
 
 @dataclass(frozen=True)
 class Stored:
-    """An array in a file. `read` gives it with every axis of one point dropped."""
+    """An array in a file. `read` gives it, or the part at an index, without its axes of one point."""
 
     shape: tuple[int, ...]
-    read: Callable[[], np.ndarray]
+    read: Callable[..., np.ndarray]
     unit: str = ""
     is_complex: bool = False
 
@@ -52,7 +52,7 @@ def from_arrays(
     path: Path, kind: str, arrays: Mapping[str, Stored], header: Mapping[str, str], progress: Progress
 ) -> Measurement:
     """The largest array is the map, unless another as large is named like dI/dV. Arrays are read on first use."""
-    usable = {key: stored for key, stored in arrays.items() if 1 <= len(stored.sizes) <= 3 and prod(stored.shape)}
+    usable = {key: stored for key, stored in arrays.items() if 1 <= len(stored.sizes) <= 3 and 0 not in stored.shape}
     if not usable:
         listed = "; ".join(
             f"{key} is {' × '.join(map(str, a.shape)) or 'one number'}" for key, a in [*arrays.items()][:5]
@@ -60,14 +60,14 @@ def from_arrays(
         raise FileError(path, f"it holds no array of numbers with one to three axes. {listed}".strip())
     main = max(usable.values(), key=lambda stored: (len(stored.sizes) > 1, prod(stored.shape)))
     sweep_key = _named(usable, SWEEP, lambda a: len(a.sizes) == 1 and a.sizes[0] in main.sizes and len(usable) > 1)
-    order = _order(main.sizes, usable[sweep_key].sizes[0] if sweep_key else None)
+    order = guessed_order(main.sizes, usable[sweep_key].sizes[0] if sweep_key else None)
     maps = {key: a for key, a in usable.items() if key != sweep_key and len(a.sizes) >= min(len(main.sizes), 2)}
     shapes = {key: arranged(np.broadcast_to(False, _checked(path, a)), _own(order, a)).shape for key, a in maps.items()}
     for layers, ny, nx in shapes.values():
         check_size(path, nx, ny, layers, len(maps))
     layers, ny, nx = shapes[next(key for key, stored in maps.items() if stored.sizes == main.sizes)]
 
-    energy, axis = np.arange(layers, dtype=float), {"sweep": "Layer", "energy_unit": ""}
+    energy, axis = np.arange(layers, dtype=float), NO_SWEEP
     if sweep_key and usable[sweep_key].sizes == (layers,):
         name, factor, unit = label_of(sweep_key, usable[sweep_key])
         energy = factor * usable[sweep_key].read().real.astype(float)
@@ -84,9 +84,7 @@ def from_arrays(
         values = arranged(getattr(maps[key].read(), part or "real"), _own(order, maps[key]))
         on_map = values.shape[1:] == (ny, nx)
         values = values[:, :: -1 if on_map and backwards[1] else 1, :: -1 if on_map and backwards[0] else 1]
-        own = (
-            (energy, axis) if len(values) == layers else (np.arange(len(values)), {"sweep": "Layer", "energy_unit": ""})
-        )
+        own = (energy, axis) if len(values) == layers else (np.arange(len(values)), NO_SWEEP)
         labels = {"name": f"{name} [{part}]" if part else name, "unit": unit, **own[1]}
         return map_cube(values * factor if factor != 1 else values, own[0], pixel_nm if on_map else None, **labels)
 
@@ -118,11 +116,11 @@ def _checked(path: Path, stored: Stored) -> tuple[int, ...]:
 
 
 def _named(arrays: Mapping[str, Stored], pattern: str, fits: Callable[[Stored], bool]) -> str | None:
-    names = {re.split(r"[/.]", label_of(key, a)[0])[-1]: key for key, a in reversed(arrays.items()) if fits(a)}
+    names = {re.split(r"[/.]", label_of(key, a)[0])[-1]: key for key, a in [*arrays.items()][::-1] if fits(a)}
     return names.get(find_named(names, pattern) or "")
 
 
-def _order(sizes: tuple[int, ...], layers: int | None) -> str:
+def guessed_order(sizes: tuple[int, ...], layers: int | None = None) -> str:
     """Energy is the axis as long as the file's sweep; with no sweep, the first, or the last of an n × n × m array."""
     if len(sizes) == 1:
         return "energy"
@@ -159,7 +157,7 @@ def _roles(plain: Mapping[str, tuple[str, tuple[int, ...]]], shape: tuple[int, i
     maps = {name: channel for name, (channel, own) in plain.items() if own == shape}
     images = {name: channel for name, (channel, own) in plain.items() if own == (1, *shape[1:])}
     current, height = find_named(maps, CURRENT), find_named(images, HEIGHT)
-    lock_in = find_named(maps, rf".*({LOCK_IN.pattern}).*|g|map|ldos|values|data")
+    lock_in = find_named(maps, f"{ANY_LOCK_IN}|g|map|ldos|values|data")
     other = next((name for name in maps if name not in (current, height)), None)
     roles = {"conductance": lock_in or other or height or current, "current": current, "topography": height}
     channels = {role: plain[name][0] for role, name in roles.items() if name}

@@ -17,6 +17,7 @@ from qpi_studio.data.progress import Progress
 from qpi_studio.io.channels import HEIGHT, assign_roles, find_named
 
 Channels = list[Cube | Points]
+NO_SWEEP = {"sweep": "Layer", "energy_unit": ""}
 
 
 def map_cube(values: np.ndarray, energy: Any, pixel_nm: Pair | None, **labels: Any) -> Cube:

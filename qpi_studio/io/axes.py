@@ -7,7 +7,7 @@ import numpy as np
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import SettingsError
-from qpi_studio.io.assemble import map_cube
+from qpi_studio.io.assemble import NO_SWEEP, map_cube
 
 AxisOrder = Literal[
     "energy, y, x",
@@ -47,12 +47,11 @@ def arranged(stored: np.ndarray, order: str) -> np.ndarray:
 
 def as_stored(values: np.ndarray, order: str) -> np.ndarray:
     """The inverse of `arranged`."""
-    stored = values.transpose([NATIVE.split(", ").index(name) for name in _with_all_axes(order)])
-    return stored.squeeze(_with_all_axes(order).index("energy")) if len(values) == 1 else stored
-
-
-def _with_all_axes(order: str) -> list[str]:
-    return order.split(", ") if order.count(",") == 2 else ["energy", *order.split(", ")]
+    native = NATIVE.split(", ")
+    names = [name for name in order.split(", ") if name != "energy" or len(values) > 1]
+    axes = [native.index(name) for name in names + [name for name in native if name not in names]]
+    whole = values.transpose(axes)
+    return whole.reshape(whole.shape[: len(names)]) if set(whole.shape[len(names) :]) <= {1} else values
 
 
 def with_axes(
@@ -75,14 +74,17 @@ def with_axes(
     energy_v : the first and last layers' energies, or one for each layer. An image beside a stack keeps its own.
     """
     values, energy, axis = cube.values, cube.energy, {"sweep": cube.sweep, "energy_unit": cube.energy_unit}
+    inferred = cube.inferred
     pitch = cube.pixel if cube.length_unit == "nm" else None
     if order is not None:
         values = arranged(as_stored(values, opened_as), order)
         was, now = ([name for name in text.split(", ") if name != "energy"] for text in (opened_as, order))
-        pitch = pitch if was == now or pitch is None else (pitch[1], pitch[0])
+        if was != now:
+            pitch, inferred = pitch and (pitch[1], pitch[0]), None if inferred is None else inferred.T
         if len(values) != energy.size or (energy.size > 1 and _place(order) != _place(opened_as)):
-            energy, axis, pitch = np.arange(len(values)), {"sweep": "Layer", "energy_unit": ""}, None
-    values = values[:, :: -1 if flip[1] else 1, :: -1 if flip[0] else 1]
+            energy, axis, pitch, inferred = np.arange(len(values)), NO_SWEEP, None, None
+    mirror = np.s_[..., :: -1 if flip[1] else 1, :: -1 if flip[0] else 1]
+    values, inferred = values[mirror], None if inferred is None else inferred[mirror]
     if (given := size_nm or pixel_nm) is not None:
         if len(given) > 2 or not all(0 < side < np.inf for side in given):
             raise SettingsError(f"A size is one or two positive numbers, not {list(given)}.")
@@ -93,11 +95,13 @@ def with_axes(
             raise SettingsError(
                 f"Give the first and the last energy, or one for each of the {len(values)} layers, not {len(energy_v)}."
             )
-        energy = np.array(energy_v) if len(energy_v) == len(values) else np.linspace(*energy_v, len(values))
+        energy = (
+            np.array(energy_v) if len(energy_v) == len(values) else np.linspace(energy_v[0], energy_v[1], len(values))
+        )
         energy = np.where(np.abs(energy) < 1e-12 * np.ptp(energy), 0.0, energy)
         axis = {"sweep": "Bias", "energy_unit": "V"}
-    return map_cube(values, energy, pitch, name=cube.name, unit=cube.unit, frame=cube.frame, **axis)
+    return map_cube(values, energy, pitch, name=cube.name, unit=cube.unit, frame=cube.frame, inferred=inferred, **axis)
 
 
-def _place(order: str) -> int:
-    return _with_all_axes(order).index("energy")
+def _place(order: str) -> int | None:
+    return order.split(", ").index("energy") if "energy" in order else None

@@ -15,7 +15,8 @@ from qpi_studio.data.progress import Progress
 NUMERICAL = "Numerical dI/dV (S)"
 CURRENT = r"(tunnel\w* )?current|i"
 HEIGHT = r"z|height|topo(graph[ya]?)?"
-LOCK_IN = re.compile(r"lock.?in|demod|\bli ?[xyr]?\b|\blia\b|di.?dv|conductance")
+_LOCK_IN = re.compile(r"lock.?in|demod|\bli ?[xyr]?\b|\blia\b|di.?dv|conductance")
+ANY_LOCK_IN = f".*({_LOCK_IN.pattern}).*"
 _HIGHER_HARMONIC = re.compile(r"demod ?[2-9]|\b[2-9n] ?omega|d2i")
 _OTHER_SIGNAL = re.compile(r"current|bias|voltage|\b[xyz]\b|phase|amplitude|freq|excitation|counter|time|temp")
 _COPY = re.compile(r"\[(bwd|filt|\d+)\]")
@@ -106,7 +107,7 @@ def _guess_conductance(
     fewest = min(len(_COPY.findall(name.lower())) for name in samples)
     plain = [name for name in samples if len(_COPY.findall(name.lower())) == fewest]
     agreement = {name: 0.0 if slope is None else abs(_correlation(samples[name], slope)) for name in plain}
-    candidates = [name for name in plain if LOCK_IN.search(_words(name)) and "phase" not in _words(name)]
+    candidates = [name for name in plain if _LOCK_IN.search(_words(name)) and "phase" not in _words(name)]
     candidates += [name for name in plain if agreement[name] > 0.6 and not _OTHER_SIGNAL.search(_words(name))]
     with_contrast = [name for name, sample in stand_ins.items() if _spread(sample) > 0]
     stand_in = next(iter([*with_contrast, *stand_ins, *plain]))

@@ -182,5 +182,5 @@ def read_specgrid(path: Path, progress: Progress) -> Measurement:
         values = np.moveaxis(scaled_rows(tables[..., number], factor), -1, 0)
         for tag, rows in (_passes(bias) or {"": slice(None)}).items():
             channels.append(map_cube(values[rows], bias[rows], None, name=name + tag, unit=unit))
-    facts = _settings(header, "grid") if header else {"format": "Createc grid"}
+    facts = _settings(header, "grid") | {"companions": [image.name]} if header else {"format": "Createc grid"}
     return assemble(path, channels, header.entries if header else {}, facts)

@@ -11,7 +11,7 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
-from qpi_studio.io.assemble import Channels, assemble, map_cube
+from qpi_studio.io.assemble import NO_SWEEP, Channels, assemble, map_cube
 from qpi_studio.io.files import naming, parsing
 from qpi_studio.io.header import check_size
 from qpi_studio.io.si import to_si
@@ -70,7 +70,7 @@ def read_gwyddion(path: Path, progress: Progress) -> Measurement:
             progress(0.5, f"Reading {path.name}")
             if re.fullmatch(r"/\d+/data|/brick/\d+", key):
                 channels.append(_cube(path, container[key], str(container.get(f"{key}/title", "Data"))))
-        notes = next((value for key, value in container.items() if key.endswith("/meta")), {})
+        notes: dict[str, Any] = next((value for key, value in container.items() if key.endswith("/meta")), {})
         header = {key: _TYPOGRAPHY.sub("", str(value)) for key, value in notes.items()}
     return assemble(path, channels, header, {"format": "Gwyddion"})
 
@@ -86,7 +86,7 @@ def _cube(path: Path, field: dict[str, Any], title: str) -> Cube:
     values = field["data"].reshape(layers, ny, nx)[:, ::-1].astype(np.float32) * np.float32(factor)
     metres, length_unit = _unit(field, "si_unit_xy", "si_unit_x")
     pixel_nm = 1e9 * metres * abs(field["xreal"]) / nx, 1e9 * metres * abs(field["yreal"]) / ny
-    energy, axis = np.zeros(1), {"sweep": "Layer", "energy_unit": ""}
+    energy, axis = np.zeros(1), NO_SWEEP
     if "zres" in field:
         energy = field.get("zoff", 0.0) + field["zreal"] * (np.arange(layers) + 0.5) / layers
         volts, sweep_unit = _unit(field, "si_unit_z")

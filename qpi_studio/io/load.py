@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -37,31 +37,32 @@ ENDINGS = (
     *(".3ds", ".sxm", ".dat", ".sm4", ".vert", ".specgrid", "_mtrx", ".gwy"),
     *(".npy", ".npz", ".mat", ".h5", ".hdf5", ".nxs", ".csv", ".tsv", ".txt", ".xyz", ".asc"),
 )
-FileReader = Callable[[Path, Progress], Measurement]
+
+
+class Format(NamedTuple):
+    name: str
+    fits: Callable[[bytes], bool]  # given the start of a file
+    read: Callable[[Path, Progress], Measurement]
 
 
 def _read_hdf5(path: Path, progress: Progress) -> Measurement:
     return read_cube(path) if is_ours(path) else read_listed("HDF5", list_hdf5, path, progress)
 
 
-def read_point_spectrum(path: Path, progress: Progress) -> Measurement:
-    return read_spectra([path], path, progress)
-
-
 # Marks at a fixed place come before those that are searched for.
-FORMATS: tuple[tuple[Callable[[bytes], bool], FileReader], ...] = (
-    (is_hdf5, _read_hdf5),
-    (lambda start: start.startswith(b"\x93NUMPY"), partial(read_listed, "NumPy", list_npy)),
-    (lambda start: start.startswith(b"PK\x03\x04"), partial(read_listed, "NumPy", list_npz)),
-    (lambda start: start.startswith(b"MATLAB 5.0 MAT"), partial(read_listed, "MATLAB", list_mat)),
-    (is_rhk, read_rhk),
-    (is_createc, read_createc),
-    (is_matrix, read_matrix),
-    (is_gwyddion, read_gwyddion),
-    (is_scan, read_scan),
-    (is_grid, read_grid),
-    (is_spectrum, read_point_spectrum),
-    (is_text, read_text_table),
+FORMATS = (
+    Format("HDF5", is_hdf5, _read_hdf5),
+    Format("NumPy", lambda start: start.startswith(b"\x93NUMPY"), partial(read_listed, "NumPy", list_npy)),
+    Format("NumPy archive", lambda start: start.startswith(b"PK\3\4"), partial(read_listed, "NumPy archive", list_npz)),
+    Format("MATLAB", lambda start: start.startswith(b"MATLAB 5.0"), partial(read_listed, "MATLAB", list_mat)),
+    Format("RHK", is_rhk, read_rhk),
+    Format("Createc", is_createc, read_createc),
+    Format("Omicron Matrix", is_matrix, read_matrix),
+    Format("Gwyddion", is_gwyddion, read_gwyddion),
+    Format("Nanonis scan", is_scan, read_scan),
+    Format("Nanonis grid", is_grid, read_grid),
+    Format("Nanonis spectrum", is_spectrum, lambda path, progress: read_spectra([path], path, progress)),
+    Format("Text table", is_text, read_text_table),
 )
 
 
@@ -96,16 +97,15 @@ def load(
     return _with_axes(measurement, axes, progress) if any(given is not None for given in axes.values()) else measurement
 
 
-def reader_for(path: Path) -> FileReader:
+def format_of(path: Path) -> Format:
     with naming(path), path.open("rb") as file:
         start = file.read(SNIFFED_BYTES)
     if not start:
         raise FileError(path, "the file is empty.")
     if path.suffix.lower() == ".specgrid":  # it has no mark
-        return read_specgrid
-    for is_format, reader in FORMATS:
-        if is_format(start):
-            return reader
+        return Format("Createc", bool, read_specgrid)
+    if found := next((one for one in FORMATS if one.fits(start)), None):
+        return found
     raise FileError(
         path,
         "this is no format that QPI Studio reads. It reads Nanonis, RHK, Createc, Omicron Matrix, Gwyddion, NumPy, "
@@ -113,11 +113,19 @@ def reader_for(path: Path) -> FileReader:
     )
 
 
+def is_point_spectrum(path: Path) -> bool:
+    """Whether a file can be one of many points. Createc images and text tables may be named .dat too."""
+    try:
+        return format_of(path).name == "Nanonis spectrum"
+    except FileError:
+        return False
+
+
 def _read(path: Path, progress: Progress) -> Measurement:
     if path.is_dir():
         return read_spectra(spectra_in(path), path, progress)
     with np.errstate(all="ignore"):  # readers check their results, and damaged numbers overflow on the way
-        return reader_for(path)(path, progress)
+        return format_of(path).read(path, progress)
 
 
 def _floats(given: Any) -> Sequence[float] | None:
@@ -137,6 +145,6 @@ def _with_axes(measurement: Measurement, axes: dict[str, Any], progress: Progres
 
     readers = {name: partial(read, original) for name, original in measurement.readers.items()}
     fingerprint = hashlib.sha256(repr((measurement.fingerprint, axes)).encode()).hexdigest()
-    changed = replace(measurement, readers=readers, fingerprint=fingerprint, _loaded={})
+    changed = replace(measurement, readers=readers, fingerprint=fingerprint, loaded={}, grow=None)
     order = {"axis_order": axes["order"]} if axes["order"] else {}
     return replace(changed, facts={**measurement.facts, **facts_of(changed.read("conductance", progress)), **order})

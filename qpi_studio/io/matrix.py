@@ -75,24 +75,29 @@ def read_matrix(path: Path, progress: Progress) -> Measurement:
     facts: dict[str, object] = {"format": "Omicron Matrix", "bias_v": float(opened["GapVoltageControl.Voltage"])}
     if opened.settings.get("Regulator.Setpoint_1", ["", ""])[1] == "Ampere":
         facts["setpoint_a"] = float(opened["Regulator.Setpoint_1"])
+    facts["companions"] = [file.name for file in (*_logs(path, named["log"]), *(other.path for other in together))]
     measurement = assemble(path, channels, header, facts)
     if opened.sweep and opened.name == "I":  # dI/dV is wanted, whichever file holds it
         return measurement
     return replace(measurement, roles={**measurement.roles, "conductance": measurement.channels[0]})
 
 
+def _logs(path: Path, stem: str) -> list[Path]:
+    return sorted(path.parent.glob(f"{glob.escape(stem)}_[0-9][0-9][0-9][0-9].mtrx"))
+
+
 def _look_up(files: list[Path], stem: str, progress: Progress) -> list[_Channel]:
     """Replay the log up to each file. The first one must be in it, or it would get another scan's settings."""
     path = files[0]
     parser = from_extra("access2thematrix", "Opening a Matrix file").MtrxData()
-    if not (logs := sorted(path.parent.glob(f"{glob.escape(stem)}_[0-9][0-9][0-9][0-9].mtrx"))):
+    if not (logs := _logs(path, stem)):
         raise FileError(path, f"its settings are in the log {stem}_0001.mtrx, which must lie beside it.")
     with naming(path):
         log = b"".join(part.read_bytes()[len(MARK) :] for part in logs)
     wanted = {
         file.name: m for file in files if (m := _NAME.fullmatch(file.name)) and file.name.encode("utf-16-le") in log
     }
-    found, at = {}, 0
+    found, at = dict[str, _Channel](), 0
     with parsing(logs[0], "Matrix"):
         while path.name in wanted and at < len(log) and len(found) < len(wanted):
             progress(0.5 * at / len(log), f"Reading {logs[0].name}")

@@ -2,7 +2,7 @@
 
 import hashlib
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -13,8 +13,8 @@ from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.channels import assign_roles, find_named, split_unit
-from qpi_studio.io.files import decode, naming
-from qpi_studio.io.header import MAX_HEADER_BYTES, Header, check_size
+from qpi_studio.io.files import naming
+from qpi_studio.io.header import Header, check_size, read_until
 from qpi_studio.io.placement import place_in_frame
 
 
@@ -22,17 +22,39 @@ def is_scan(start: bytes) -> bool:
     return b":NANONIS_VERSION:" in start[:256]
 
 
+def scan_layout(path: Path) -> tuple[Header, int, tuple[int, int], list[tuple[str, bool]]]:
+    """The header, where the data start, (nx, ny), and each frame's name and whether it was scanned backwards."""
+    text, offset, file_bytes = read_until(path, rb":SCANIT_END:\s*\x1a\x04")
+    parts = re.split(r"^:(.+):[ \t]*$", text.replace("\r\n", "\n"), flags=re.MULTILINE)
+    values = (value.strip("\n").rstrip() if "\t" in value else value.strip() for value in parts[2::2])
+    header = Header(path, zip(parts[1::2], values, strict=True))
+    nx, ny = header.counts("SCAN_PIXELS", 2)[:: -1 if header.get("NANONIS_VERSION") == "1" else 1]
+    frames = _frames(header)
+    check_size(path, nx, ny, len(frames), len(frames))
+    needed, held = 4 * len(frames) * nx * ny, file_bytes - offset
+    if not needed <= held <= needed + 2:
+        raise FileError(path, f"the file is damaged: {len(frames)} frames need {needed} bytes, and it has {held}.")
+    return header, offset, (nx, ny), frames
+
+
+def settings_in(header: Mapping[str, str]) -> dict[str, float]:
+    """The bias and the current set-point, where the header of a scan, a grid or a spectrum has them."""
+    controller = next(iter(_table(header.get("Z-CONTROLLER", ""))), {})
+    panel = f"{header.get('Z-Controller>Setpoint')} {header.get('Z-Controller>Setpoint unit')}"
+    number = r"[-+]?\d{1,9}(?:[.,]\d*)?(?:E[-+]?\d{1,2})?"
+    found = {
+        "bias_v": re.fullmatch(f"({number})", header.get("BIAS") or header.get("Bias>Bias (V)", ""), re.IGNORECASE),
+        "setpoint_a": re.fullmatch(f"({number}) A", controller.get("setpoint", panel), re.IGNORECASE),
+    }
+    return {name: float(match[1].replace(",", ".")) for name, match in found.items() if match}
+
+
 def read_scan(path: Path, progress: Progress) -> Measurement:
+    header, offset, (nx, ny), frames = scan_layout(path)
     with naming(path), path.open("rb") as file:
-        header, offset = _read_header(path, file.read(MAX_HEADER_BYTES))
-        nx, ny = header.counts("SCAN_PIXELS", 2)[:: -1 if header.get("NANONIS_VERSION") == "1" else 1]
-        frames = _frames(header)
-        check_size(path, nx, ny, len(frames))
-        needed, held = 4 * len(frames) * nx * ny, file.seek(0, 2) - offset
-        if not needed <= held <= needed + 2:
-            raise FileError(path, f"the file is damaged: {len(frames)} frames need {needed} bytes, and it has {held}.")
         file.seek(offset)
-        body = file.read(needed)
+        if len(body := file.read(needed := 4 * len(frames) * nx * ny)) < needed:
+            raise FileError(path, "the file has become shorter since it was opened.")
     stored = np.frombuffer(body, ">f4").reshape(len(frames), ny, nx)
     if header.get("SCAN_DIR").lower() == "down":
         stored = stored[:, ::-1]
@@ -63,17 +85,10 @@ def read_scan(path: Path, progress: Progress) -> Measurement:
         "centre_nm": [x, y],
         "angle_deg": angle,
         "bias_v": bias,
+        **settings_in(header.entries),
     }
     fingerprint = hashlib.sha256(repr(header.entries).encode() + body).hexdigest()
     return Measurement(readers, tuple(images), roles, fingerprint, path, header.entries, facts)
-
-
-def _read_header(path: Path, start: bytes) -> tuple[Header, int]:
-    if not (end := re.search(rb":SCANIT_END:\s*\x1a\x04", start)):
-        raise FileError(path, "the header has no end mark, so the file is cut short or damaged.")
-    parts = re.split(r"^:(.+):[ \t]*$", decode(start[: end.start()]).replace("\r\n", "\n"), flags=re.MULTILINE)
-    values = (value.strip("\n").rstrip() if "\t" in value else value.strip() for value in parts[2::2])
-    return Header(path, zip(parts[1::2], values, strict=True)), end.end()
 
 
 def _table(text: str) -> list[dict[str, str]]:
@@ -82,7 +97,6 @@ def _table(text: str) -> list[dict[str, str]]:
 
 
 def _frames(header: Header) -> list[tuple[str, bool]]:
-    """Each stored frame's channel name, and whether it was scanned backwards."""
     frames = []
     for row in _table(header.text("DATA_INFO")):
         direction = row.get("direction", "both").lower()

@@ -106,7 +106,8 @@ def _pages(file: _File) -> list[dict[str, Any]]:
             continue
         stored = file.read(places[PAGE_HEADER], PAGE, 1)[0]
         # The decimal that was typed, not its float32: 0.3, and not 0.30000001.
-        page = {n: float(str(stored[n])) if n in _SCALES.split() else stored[n].item() for n in (PAGE.names or ())[:-1]}
+        page: dict[str, Any] = {name: float(str(stored[name])) for name in _SCALES.split()}
+        page |= {name: int(stored[name]) for name in PAGE.names or () if PAGE[name].kind in "iu"}
         if page["line_type"] == DISCRETE_LINE_TYPE:
             continue
         nx, ny = page["x_size"], page["y_size"]

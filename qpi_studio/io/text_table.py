@@ -92,7 +92,7 @@ def _is_data(line: str, separator: str, width: int) -> bool:
 
 
 def _headings(above: list[str], separator: str, width: int) -> list[str]:
-    """The names in the last line above the data, which is then taken off the list. Units may have a line of their own."""
+    """The names in the last line of `above`, which is taken off the list. Units may have a line of their own."""
     rows = [_heading_cells(line.lstrip("#% ") if line.lstrip()[0] in "#%" else line, separator) for line in above[-2:]]
     if not rows or sum(map(bool, rows[-1])) < 2 or not width - 2 <= len(rows[-1]) <= width + 1 - (separator == " "):
         return []

@@ -1,0 +1,125 @@
+"""An energy sweep as a movie."""
+
+import shutil
+import subprocess
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import replace
+from itertools import chain
+from pathlib import Path
+from typing import cast
+
+import numpy as np
+
+from qpi_studio.data.errors import FileError, QpiStudioError
+from qpi_studio.export.batch import write
+from qpi_studio.export.colours import ColourScale
+from qpi_studio.export.figures import drawing_of
+from qpi_studio.export.pictures import Picture
+from qpi_studio.io.files import AnyPath, replacing
+from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.exchange import Movie
+from qpi_studio.pipeline.exports import Figure, View
+
+HEIGHT_MM = 80.0  # with 8 pt text, whatever the number of pixels
+PANEL_WIDTH = 1.25  # of the height
+SAMPLED_LAYERS = 16
+
+
+def save_movie(analysis: Analysis, path: AnyPath, movie: Movie | None = None) -> list[Path]:
+    """Write the sweep as .gif or .mp4, whichever the name ends in."""
+    with replacing(path, suffixes=(".gif", ".mp4")) as scratch:
+        movie = (movie or Movie()).replace(format=Path(path).suffix[1:])
+        (_write_gif if movie.format == "gif" else _write_mp4)(frames(analysis, movie), scratch, movie.frames_per_s)
+    return [Path(path)]
+
+
+def frames(analysis: Analysis, movie: Movie) -> Iterator[np.ndarray]:
+    """RGB bytes for each layer. The axes are fixed on the page, so that only the data move."""
+    from matplotlib.backends.backend_agg import FigureCanvasAgg
+
+    from qpi_studio.export.drawing import draw_picture, journal_figure
+
+    figures, energies = _figures(analysis, movie), _energies(analysis, movie)
+    scales = [_one_scale(analysis, figure, energies) if movie.same_contrast else None for figure in figures]
+    height_px = movie.height_px // 2 * 2  # video codecs need even sizes
+    width_px = round(PANEL_WIDTH * height_px / 2) * 2 * len(figures)
+    for number, energy in enumerate(energies):
+        analysis.run.progress(number / energies.size, "Drawing the movie")
+        with journal_figure(HEIGHT_MM * (width_px + 0.5) / (height_px + 0.5), HEIGHT_MM) as page:
+            page.set_layout_engine("none")
+            page.set_dpi((height_px + 0.5) * 25.4 / HEIGHT_MM)
+            for place, (figure, scale) in enumerate(zip(figures, scales, strict=True)):
+                drawing = drawing_of(analysis, figure.replace(energy_v=energy))
+                picture = cast(Picture, drawing.content)
+                axes = page.add_axes(((place + 0.15) / len(figures), 0.14, 0.62 / len(figures), 0.775))
+                ranges = figure.x_range, figure.y_range
+                draw_picture(
+                    axes, picture, scale or picture.scale(figure.contrast), overlays=drawing.overlays, ranges=ranges
+                )
+            canvas = FigureCanvasAgg(page)
+            canvas.draw()
+        yield np.asarray(canvas.buffer_rgba())[..., :3].copy()
+        page.clear()  # the window collects garbage rarely, and a figure is full of cycles
+
+
+def _figures(analysis: Analysis, movie: Movie) -> list[Figure]:
+    spaces = {stage.space for stage in analysis.last.history()}
+    both: dict[str, View] = {"real": "map", "q": "q"}
+    views = [view for space, view in both.items() if space in spaces] if movie.view == "both" else [movie.view]
+    zoom = (-movie.q_limit, movie.q_limit) if movie.q_limit else None
+    figure = Figure(q_unit=movie.q_unit, overlays=movie.overlays, contrast=movie.contrast)
+    return [
+        figure.replace(view=view, **dict.fromkeys(("x_range", "y_range"), zoom if view == "q" else None))
+        for view in views
+    ]
+
+
+def _energies(analysis: Analysis, movie: Movie) -> np.ndarray:
+    sweep = np.unique((analysis.stage("real") if movie.view == "map" else analysis.last).energy)
+    first, last = movie.energy_v or (sweep[0], sweep[-1])
+    rounding = 1e-6 * np.ptp(sweep)
+    energies = sweep[(sweep >= min(first, last) - rounding) & (sweep <= max(first, last) + rounding)]
+    if energies.size < 2:
+        raise QpiStudioError(f"A movie needs two or more layers, and there are {energies.size} in its range.")
+    return energies if first <= last else energies[::-1]
+
+
+def _one_scale(analysis: Analysis, figure: Figure, energies: np.ndarray) -> ColourScale:
+    """The percentiles of layers from the whole sweep."""
+    pictures = []
+    for energy in energies[np.unique(np.linspace(0, energies.size - 1, SAMPLED_LAYERS).round().astype(int))]:
+        analysis.run.progress(0.0, "Finding the movie's contrast")
+        pictures.append(cast(Picture, drawing_of(analysis, figure.replace(energy_v=energy, overlays=False)).content))
+    return replace(pictures[0], values=np.array([picture.values for picture in pictures])).scale(figure.contrast)
+
+
+def _write_gif(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:
+    from PIL import Image
+
+    first, *others = (Image.fromarray(rgb).quantize(method=Image.Quantize.FASTOCTREE) for rgb in pictures)
+    first.save(path, "GIF", save_all=True, append_images=others, duration=1e3 / frames_per_s, loop=0, optimize=False)
+
+
+def _write_mp4(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:
+    if not (ffmpeg := shutil.which("ffmpeg")):
+        raise QpiStudioError(
+            "MP4 needs the program ffmpeg on the PATH. Install it, or choose GIF, which needs nothing."
+        )
+    first = next(pictures)
+    source = f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {frames_per_s} -i -"
+    options = f"-loglevel fatal -y {source} -pix_fmt yuv420p -crf 16 -movflags +faststart -f mp4"
+    command = [ffmpeg, *options.split(), str(path.absolute())]
+    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as encoder:
+        assert encoder.stdin is not None
+        with suppress(BrokenPipeError):  # its own message says why it stopped
+            for rgb in chain([first], pictures):
+                encoder.stdin.write(rgb.data)
+        complaint = encoder.communicate()[1].decode(errors="replace").strip()
+    if encoder.returncode:
+        raise FileError(path.parent, f"ffmpeg could not write the movie. {complaint[-300:]}")
+
+
+@write.register
+def _(export: Movie, analysis: Analysis, stem: Path) -> list[Path]:
+    return save_movie(analysis, f"{stem}.{export.format}", export)
