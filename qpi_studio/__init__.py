@@ -12,6 +12,7 @@ from qpi_studio.export.publication import save_publication
 from qpi_studio.export.sparse import save_pattern
 from qpi_studio.io.load import load
 from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.checks import CheckMeasurement, check_measurement
 from qpi_studio.pipeline.cuts import ArcCut, LineCut, PathCut, RadialCut
 from qpi_studio.pipeline.exports import Contrast, CubeFile, Figure, FitTables
 from qpi_studio.pipeline.fits import (
@@ -35,11 +36,17 @@ from qpi_studio.pipeline.sparse_plan import Plan
 from qpi_studio.pipeline.sparse_rehearsal import Rehearsal
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.drift import CorrectDrift
+from qpi_studio.pipeline.steps.energy import CorrectBias, Differentiate, SmoothSpectra
 from qpi_studio.pipeline.steps.fourier import Fourier, SuppressCore, Symmetrize
 from qpi_studio.pipeline.steps.geometry import Affine, Crop, Level
 from qpi_studio.pipeline.steps.lattice import FindLattice
+from qpi_studio.pipeline.steps.lockin import CalibrateConductance, RotateLockIn
+from qpi_studio.pipeline.steps.masks import Mask, Region
 from qpi_studio.pipeline.steps.normalize import Normalize
+from qpi_studio.pipeline.steps.rows import RepairRows
 from qpi_studio.pipeline.steps.sparse import Reconstruct, Subsample
+from qpi_studio.pipeline.steps.spikes import RemoveSpikes
+from qpi_studio.pipeline.steps.sweeps import AverageSweeps
 from qpi_studio.version import __version__
 from qpi_studio.workspace.file import open_workspace, save_workspace
 from qpi_studio.workspace.follow import follow

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from qpi_studio.cli.check import check
 from qpi_studio.cli.inspect import info, steps
 from qpi_studio.cli.run import follow, run
 from qpi_studio.cli.simulate import simulate
@@ -50,6 +51,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "open": window,
     "demo": demo,
     "info": info,
+    "check": check,
     "run": run,
     "follow": follow,
     "steps": steps,

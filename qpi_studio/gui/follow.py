@@ -4,7 +4,7 @@ import time
 from functools import partial
 
 from PySide6.QtCore import QTimer
-from PySide6.QtWidgets import QCheckBox, QProgressBar, QWidget
+from PySide6.QtWidgets import QCheckBox, QProgressBar, QPushButton, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
@@ -27,9 +27,11 @@ class FollowBar(QWidget):
         self.follow.setToolTip("Read new spectra as the microscope writes them")
         self.text, self._bar = changing_label("faint"), QProgressBar(textVisible=False)
         self._bar.setFixedSize(140, 8)
-        self.buttons = row(self.follow, self._bar, self.text, on=self, gap=10)
-        self.buttons.setStretch(2, 1)
-        self.buttons.setContentsMargins(6, 0, 0, 0)
+        self.check = QPushButton("Check tip, frame and lock-in")
+        self.check.setToolTip("Keep watch for a tip change, Bragg peaks outside the frame and a wrong lock-in phase")
+        layout = row(self.follow, self._bar, self.text, self.check, on=self, gap=10)
+        layout.setStretch(2, 1)
+        layout.setContentsMargins(6, 0, 0, 0)
         self.timer = QTimer(self)
         self.timer.timeout.connect(self._poll)
         self.timer.start(INTERVAL_MS)

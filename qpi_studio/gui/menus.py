@@ -17,6 +17,7 @@ from qpi_studio.gui.panels.simulate import SimulateDialog
 from qpi_studio.gui.panels.sparse import SparseDialog
 from qpi_studio.gui.views.report_view import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
+from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
 from qpi_studio.pipeline.exports import QUnit
 from qpi_studio.pipeline.fits.peaks import PeakFit
@@ -144,6 +145,7 @@ class Menus:
         self.add(menu, "Correct drift", partial(window.steps.ensure, CorrectDrift), "Ctrl+D", "drift")
         self.add(menu, "Denoise", partial(window.steps.ensure, Denoise), "Ctrl+Shift+D", "denoise")
         self.add(menu, "Fit peaks", partial(window.fits.add, PeakFit), "Ctrl+F", "fit")
+        self.add(menu, "Check tip, frame and lock-in", partial(window.fits.ensure, CheckMeasurement), "Ctrl+K")
         self.add(menu, "Sparse measurement…", lambda: SparseDialog(self._studio).show(), always=True)
         self._need_file += [menu.addMenu(panel.add_menu) for panel in (window.steps, window.fits)]
         menu.addSeparator()

@@ -27,6 +27,7 @@ from qpi_studio.gui.views.board import Board
 from qpi_studio.gui.views.pane import Pane
 from qpi_studio.gui.welcome import Welcome
 from qpi_studio.gui.widgets import column
+from qpi_studio.pipeline.checks import CheckMeasurement
 
 
 class Window(QMainWindow):
@@ -57,6 +58,7 @@ class Window(QMainWindow):
         self._dock(self.file_panel, self.file_panel.title)
         self.docks[self.steps.title].raise_()
         self.menus = Menus(self)
+        self.follow_bar.check.clicked.connect(lambda: self.fits.ensure(CheckMeasurement))
 
         for pane in self.board.panes:
             pane.export_requested.connect(partial(studio.attempt, partial(self.export_figure, pane)))

@@ -91,7 +91,7 @@ class Recipe(Declared):
         return _named(self.fits, name, "fit")
 
     def with_step(self, step: Step) -> tuple[Self, int]:
-        """The recipe with a step added where it usually goes, and that index. It replaces another way into its space."""
+        """The recipe with a step put where it usually goes, and that index. A transform replaces another."""
         if step.gives and (same := [i for i, other in enumerate(self.steps) if other.gives == step.gives]):
             return self.replace(steps=(*self.steps[: same[0]], step, *self.steps[same[0] + 1 :])), same[0]
         index = next((i for i, other in enumerate(self.steps) if other.rank > step.rank), len(self.steps))

@@ -1,6 +1,7 @@
 """Sampling all layers along a curve. Positions are in the map's own x and y."""
 
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 
@@ -8,7 +9,6 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.science.sampling import averaging_matrix
 
 MAX_SAMPLES = 20_000_000  # five times the pixels of a 2048 × 2048 map
-BLOCK_VALUES = 2**21
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,21 +85,17 @@ def sample(values: np.ndarray, samples_px: np.ndarray, bins: np.ndarray, count: 
     matrix = averaging_matrix(samples_px[:, 1], samples_px[:, 0], bins, values.shape[1:], count)
     touched = np.zeros(matrix.shape[1], bool)
     touched[matrix.indices] = True
-    used = np.flatnonzero(touched)  # a cut touches few pixels, so read only those
-    matrix = matrix[:, used]
-    whole = matrix.sum(axis=1)[:, None]
-    flat = values.reshape(len(values), -1)
-    result = np.empty((len(values), count), np.float32)
-    size = max(1, BLOCK_VALUES // max(used.size, 1))
-    for start in range(0, len(values), size):
-        block = flat[start : start + size].take(used, axis=1)
-        block = np.ascontiguousarray((np.abs(block) if np.iscomplexobj(block) else block).T)
-        total, weight = matrix @ block, whole
+    used = np.flatnonzero(touched)  # a cut touches few pixels, so only those are read
+    of_used = cache(lambda: matrix[:, used])
+    totals = np.empty((len(values), count), np.float32)
+    weights = np.tile(matrix.sum(axis=1), (len(values), 1))
+    for layer, total, weight in zip(values.reshape(len(values), -1), totals, weights, strict=True):
+        total[:] = of_used() @ np.abs(layer[used]) if np.iscomplexobj(layer) else matrix @ layer
         if not np.isfinite(total).all():
-            measured = np.isfinite(block)
-            total, weight = matrix @ np.where(measured, block, 0), matrix @ measured.astype(np.float32)
-        result[start : start + size] = (total / np.where(weight > 0.05, weight, np.nan)).T
-    return result
+            pixels = np.abs(layer[used]) if np.iscomplexobj(layer) else layer[used]
+            measured = np.isfinite(pixels)
+            total[:], weight[:] = of_used() @ np.where(measured, pixels, 0), of_used() @ measured
+    return totals / np.where(weights > 0.05, weights, np.nan)
 
 
 def snapped(start: np.ndarray, end: np.ndarray, directions_rad: np.ndarray, *, tolerance_deg: float) -> np.ndarray:

@@ -5,7 +5,9 @@ from typing import Literal
 import numpy as np
 import scipy
 
-Window = Literal["none", "tukey", "hann", "blackman"]
+from qpi_studio.science.cleanup.masks import outline_window
+
+Window = Literal["none", "tukey", "hann", "blackman", "outline"]
 
 
 def q_axis(size: int, pixel: float) -> np.ndarray:
@@ -30,6 +32,16 @@ def taper(size: int, window: Window, *, edge_fraction: float = 0.2) -> np.ndarra
     return np.sin(np.pi * np.minimum(edge, 0.5)) ** 2
 
 
+def _weights(measured: np.ndarray, window: Window, edge_fraction: float) -> np.ndarray:
+    """The window over the measured pixels, with a sum of one."""
+    if window == "outline":
+        weights = outline_window(measured, edge_fraction=edge_fraction)
+    else:
+        weights, box = np.zeros(measured.shape), measured_box(measured)
+        weights[box] = np.outer(*(taper(n, window, edge_fraction=edge_fraction) for n in weights[box].shape))
+    return (weights * measured / weights[measured].sum()).astype(np.float32)
+
+
 def transform(
     values: np.ndarray, *, window: Window = "none", edge_fraction: float = 0.2, keep_mean: bool = False
 ) -> np.ndarray:
@@ -48,11 +60,7 @@ def transform(
             continue
         if previous is None or not np.array_equal(measured, previous):
             previous, missing, first = measured, np.flatnonzero(~measured), measured.argmax()
-            weights = np.zeros((ny, nx), np.float32)
-            box = measured_box(measured)
-            weights[box] = np.outer(*(taper(n, window, edge_fraction=edge_fraction) for n in weights[box].shape))
-            weights.ravel()[missing] = 0
-            weights /= weights.sum(dtype=np.float64)
+            weights = _weights(measured, window, edge_fraction)
         offset = layer.flat[first]  # float32 sums need the large constant gone
         work = np.subtract(layer, offset, dtype=np.float32, order="C")
         work.ravel()[missing] = 0

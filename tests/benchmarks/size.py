@@ -2,7 +2,7 @@
 
 python -m tests.benchmarks.size [FOLDER]
 
-The files are written into FOLDER, by default a temporary one, and dropped from the system's cache before they are opened.
+The files are written into FOLDER, by default a temporary one, and dropped from the system's cache before use.
 """
 
 import os
@@ -52,9 +52,7 @@ def use(path):
 
     first = timed(lambda: window.files.open([path]), lambda: window.first_look or results.scene)
     sharp = first + timed(lambda: None, lambda: results.scene)
-    print(
-        f"First picture {first:.1f} s, at full resolution {sharp:.1f} s, all {sharp + timed(lambda: None, is_idle):.1f} s"
-    )
+    print(f"First picture {first:.1f} s, sharp {sharp:.1f} s, all {sharp + timed(lambda: None, is_idle):.1f} s")
     for step in (qs.CorrectDrift, qs.Normalize):
         layer = timed(lambda step=step: window.steps.add(step), lambda: results.is_current)
         print(f"{step.title}: the layer on screen {layer:.1f} s, all {layer + timed(lambda: None, is_idle):.1f} s")

@@ -71,7 +71,8 @@ class ItemPanel(QWidget):
         scroll.setFrameShape(QFrame.Shape.NoFrame)
         scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         column(row(add, None, *self._buttons, gap=2), self.list, scroll, on=self, margin=8).setStretch(2, 1)
-        studio.document.changed.connect(self.refresh)
+        self._listed: object = None
+        studio.document.changed.connect(self._follow_document)
         studio.results.scene_changed.connect(self.refresh)
 
     def sizeHint(self) -> QSize:
@@ -106,6 +107,11 @@ class ItemPanel(QWidget):
 
     def add(self, kind: type[Declared]) -> None:
         self.studio.attempt(lambda: self.insert(self.new_item(kind)))
+
+    def ensure(self, kind: type[Declared]) -> None:
+        """Go to the item of this kind, adding it if there is none."""
+        found = [index for index, item in enumerate(self.items) if isinstance(item, kind)]
+        self.studio.reveal_requested.emit(self.part, found[0]) if found else self.add(kind)
 
     def insert(self, item: Any) -> None:
         self.studio.document.edit(f"Add {item.title}", **{self.part: (*self.items, item)})
@@ -153,6 +159,15 @@ class ItemPanel(QWidget):
 
     def decorate(self, line: QListWidgetItem, item: Any) -> None:
         """Add to an item's line in the list."""
+
+    def _follow_document(self) -> None:
+        """A dragged cut changes the document at every frame, so panels that it leaves alone do nothing."""
+        document = self.studio.document
+        named: tuple[Any, ...] = (*document.workspace.entries, *document.recipe.cuts, *document.recipe.fits)
+        names = [item.name for item in named]
+        if (listed := (self.items, document.workspace.active, names, document.recipe.inputs)) != self._listed:
+            self._listed = listed
+            self.refresh()
 
     def _selected(self) -> None:
         self._show_details()

@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QListWidgetItem
 from qpi_studio.data.errors import Cancelled
 from qpi_studio.gui.panels.denoise import DenoiseTool
 from qpi_studio.gui.panels.items import ItemPanel, Tool
+from qpi_studio.gui.panels.mask_picker import MaskTool
 from qpi_studio.gui.panels.pickers import CropTool, LatticeTool
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, row, say
@@ -17,6 +18,7 @@ from qpi_studio.pipeline.step import Step
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.geometry import Crop
 from qpi_studio.pipeline.steps.lattice import LatticeStep
+from qpi_studio.pipeline.steps.masks import AreaStep
 
 
 class StepsPanel(ItemPanel):
@@ -26,6 +28,7 @@ class StepsPanel(ItemPanel):
         LatticeStep: LatticeTool,
         Crop: CropTool,
         Denoise: DenoiseTool,
+        AreaStep: MaskTool,
     }
 
     def __init__(self, studio: Studio) -> None:
@@ -72,11 +75,6 @@ class StepsPanel(ItemPanel):
         recipe, index = self.studio.document.recipe.with_step(item)
         self.studio.document.edit(f"Add {item.title}", steps=recipe.steps)
         self.studio.reveal_requested.emit(self.part, index)
-
-    def ensure(self, kind: type[Step]) -> None:
-        """Go to the step of this kind, adding it if there is none."""
-        found = [index for index, step in enumerate(self.items) if isinstance(step, kind)]
-        self.studio.reveal_requested.emit(self.part, found[0]) if found else self.add(kind)
 
     def show_result(self) -> None:
         if self.item is None:

@@ -27,17 +27,19 @@ class Fourier(LayerStep):
     rank = 60
 
     window: fourier.Window = setting(
-        "tukey", "Window", "Fades the frame's edge, which otherwise draws a cross through q = 0."
+        "tukey",
+        "Window",
+        "Fades the frame's edge, which otherwise draws a cross through q = 0. Outline follows a drawn region.",
     )
     edge_fraction: float = setting(
-        0.2, "Faded part", "The share of each side that the Tukey window fades.", gt=0, le=1, advanced=True
+        0.2, "Faded part", "The share of each side that is faded.", gt=0, le=1, advanced=True
     )
     keep_mean: bool = setting(
         False, "Keep the mean", "Put each layer's mean at q = 0, in place of zero.", advanced=True
     )
 
     def applies(self, name: str) -> bool:
-        return name != "edge_fraction" or self.window == "tukey"
+        return name != "edge_fraction" or self.window in ("tukey", "outline")
 
     def apply(self, block: Cube, context: Context) -> Cube:
         if np.iscomplexobj(block.values):
