@@ -6,14 +6,18 @@ from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.points import Points
 from qpi_studio.export.batch import save_cube, save_fit_tables, write_exports
+from qpi_studio.export.exchange import save_gwyddion, save_igor
 from qpi_studio.export.figures import save_figure
 from qpi_studio.export.many import run_many
+from qpi_studio.export.movie import save_movie
 from qpi_studio.export.publication import save_publication
 from qpi_studio.export.sparse import save_pattern
 from qpi_studio.io.load import load
+from qpi_studio.io.preview import browse
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.checks import CheckMeasurement, check_measurement
 from qpi_studio.pipeline.cuts import ArcCut, LineCut, PathCut, RadialCut
+from qpi_studio.pipeline.exchange import GwyddionFile, IgorWave, Movie
 from qpi_studio.pipeline.exports import Contrast, CubeFile, Figure, FitTables
 from qpi_studio.pipeline.fits import (
     BandFit,
@@ -34,6 +38,7 @@ from qpi_studio.pipeline.simulation import Simulation
 from qpi_studio.pipeline.simulation_presets import preset as simulation_preset
 from qpi_studio.pipeline.sparse_plan import Plan
 from qpi_studio.pipeline.sparse_rehearsal import Rehearsal
+from qpi_studio.pipeline.steps.axes import SetAxes
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.drift import CorrectDrift
 from qpi_studio.pipeline.steps.energy import CorrectBias, Differentiate, SmoothSpectra

@@ -12,7 +12,7 @@ from qpi_studio.io.load import load
 
 
 def info(
-    file: Annotated[Path, typer.Argument(help="A grid, scan, spectrum, exported cube or folder of spectra.")],
+    file: Annotated[Path, typer.Argument(help="Any file that can be opened, or a folder of spectra.")],
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON, with the whole header.")] = False,
 ) -> None:
     """Print a file's size, sweep and channels, and which channel is taken for dI/dV."""

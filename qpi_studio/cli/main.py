@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from qpi_studio.cli.browse import browse
 from qpi_studio.cli.check import check
 from qpi_studio.cli.inspect import info, steps
 from qpi_studio.cli.run import follow, run
@@ -51,6 +52,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "open": window,
     "demo": demo,
     "info": info,
+    "browse": browse,
     "check": check,
     "run": run,
     "follow": follow,

@@ -13,13 +13,14 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
 from qpi_studio.export.many import Finished, run_many
 from qpi_studio.gui.studio import Studio
-from qpi_studio.io.load import load
+from qpi_studio.io.load import ENDINGS, is_point_spectrum, load
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.file import SUFFIX, claim_results, open_workspace, save_workspace
 from qpi_studio.workspace.start import demo_recipe, first_recipe
 from qpi_studio.workspace.state import Paths, Workspace
 
-OPENABLE = f"Measurements, recipes and workspaces (*.3ds *.sxm *.dat *.h5 *.toml *{SUFFIX});;All files (*)"
+_PATTERNS = " ".join(f"*{ending}" for ending in (*ENDINGS, ".VERT", ".toml", SUFFIX))
+OPENABLE = f"Measurements, recipes and workspaces ({_PATTERNS});;All files (*)"
 MOST_SEPARATE_SPECTRA = 8  # more .dat files than this, opened at once, are the points of one measurement
 RECENT = 10
 
@@ -48,7 +49,7 @@ class Files(QObject):
     def open(self, paths: list[Path]) -> None:
         paths = [Path(path).absolute() for path in paths]
         spectra = [path for path in paths if path.suffix.lower() == ".dat"]
-        if len(spectra) > MOST_SEPARATE_SPECTRA:
+        if len(spectra) > MOST_SEPARATE_SPECTRA and is_point_spectrum(spectra[0]):
             self._open_measurement(tuple(spectra))
             paths = [path for path in paths if path.suffix.lower() != ".dat"]
         for path in sorted(paths, key=lambda path: path.suffix.lower() == ".toml"):

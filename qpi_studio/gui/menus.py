@@ -9,6 +9,8 @@ from PySide6.QtGui import QAction, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QMessageBox, QToolButton
 
 from qpi_studio.export.batch import save_cube, save_fit_tables
+from qpi_studio.export.exchange import save_gwyddion, save_igor
+from qpi_studio.export.movie import save_movie
 from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
@@ -99,6 +101,7 @@ class Menus:
         window, files = self._window, self._window.files
         self.add(menu, "Open…", files.ask_open, "Ctrl+O", "open", always=True)
         self.add(menu, "Open folder of spectra…", files.ask_open_folder, "Ctrl+Shift+O", always=True)
+        self.add(menu, "Browse a folder…", window.browse, "Ctrl+B", always=True)
         recent = menu.addMenu("Open recent")
         recent.aboutToShow.connect(partial(self._list_recent, recent))
         self.add(menu, "Open the demo", files.open_demo, always=True)
@@ -118,6 +121,12 @@ class Menus:
         self.add(menu, "Export figure…", lambda: window.export_figure(window.board.pointed_pane()), "Ctrl+E", "export")
         self.add(menu, "Export fit tables…", partial(self._export, save_fit_tables, "fits", TABLE_KINDS), "Ctrl+T")
         self.add(menu, "Export cube…", partial(self._export, save_cube, "cube", {".h5": "HDF5"}))
+        others = menu.addMenu("Export as")
+        self.add(others, "Gwyddion file…", partial(self._export, save_gwyddion, "cube", {".gwy": "Gwyddion"}))
+        self.add(others, "Igor wave…", partial(self._export, save_igor, "cube", {".ibw": "Igor binary wave"}))
+        self.add(
+            others, "Movie of the sweep…", partial(self._export, save_movie, "sweep", {".gif": "GIF", ".mp4": "MP4"})
+        )
         self.add(menu, "Export for a paper…", partial(publish, self._studio))
         self.add(menu, "Export everything…", window.exports.write_all, "Ctrl+Shift+E")
         menu.addSeparator()

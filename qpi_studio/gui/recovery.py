@@ -81,9 +81,9 @@ class Recovery(QObject):
             save_workspace(workspace, self.folder / STATE, embed_sources=False, results_beside=True, progress=progress)
 
     def _warn(self, error: QpiStudioError) -> None:
+        self._is_due = True
         logging.getLogger(__name__).warning("Autosave failed: %s", error)
         self._studio.told.emit(f"Autosave failed. {error}")
-        self._is_due = True
 
     def _ask(self, state: Path, lock: QLockFile) -> None:
         buttons, when = QMessageBox.StandardButton, time.strftime("%d %B, %H:%M", time.localtime(state.stat().st_mtime))

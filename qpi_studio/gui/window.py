@@ -16,6 +16,7 @@ from qpi_studio.gui.files import Files
 from qpi_studio.gui.first_look import FirstLook
 from qpi_studio.gui.follow import FollowBar
 from qpi_studio.gui.menus import Menus
+from qpi_studio.gui.panels.browser import BrowsePanel
 from qpi_studio.gui.panels.cuts import CutsPanel
 from qpi_studio.gui.panels.exports import ExportsPanel
 from qpi_studio.gui.panels.file_info import FilePanel
@@ -51,11 +52,13 @@ class Window(QMainWindow):
 
         self.steps, self.cuts, self.fits = StepsPanel(studio), CutsPanel(studio), FitsPanel(studio)
         self.exports, self.file_panel = ExportsPanel(studio), FilePanel(studio)
+        self.browser = BrowsePanel(studio)
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
         self.docks: dict[str, QDockWidget] = {}
         for panel in (self.steps, self.cuts, self.fits, self.exports):
             self._dock(panel, panel.title)
         self._dock(self.file_panel, self.file_panel.title)
+        self._dock(self.browser, self.browser.title)
         self.docks[self.steps.title].raise_()
         self.menus = Menus(self)
         self.follow_bar.check.clicked.connect(lambda: self.fits.ensure(CheckMeasurement))
@@ -80,6 +83,10 @@ class Window(QMainWindow):
 
     def copy_figure(self, pane: Pane) -> None:
         copy_figure(self.studio, pane.figure())
+
+    def browse(self) -> None:
+        self._raise(self.browser.title)
+        self.browser.choose_folder()
 
     def set_theme(self, chosen: theme.Theme) -> None:
         self.studio.settings.setValue("dark", chosen is theme.DARK)
@@ -156,15 +163,18 @@ class Window(QMainWindow):
 
     def _reveal(self, part: str, index: int) -> None:
         panel = {"steps": self.steps, "cuts": self.cuts, "fits": self.fits, "exports": self.exports}[part]
-        self.docks[panel.title].show()
-        self.docks[panel.title].raise_()
+        self._raise(panel.title)
         panel.list.setCurrentRow(index)
+
+    def _raise(self, title: str) -> None:
+        self.docks[title].show()
+        self.docks[title].raise_()
 
     def _refresh(self) -> None:
         document = self.studio.document
         self._pages.setCurrentWidget(self._desk if document.entry else self.welcome)
-        for dock in self.docks.values():
-            dock.widget().setEnabled(document.entry is not None)
+        for panel in (self.steps, self.cuts, self.fits, self.exports, self.file_panel):
+            panel.setEnabled(document.entry is not None)
         name = document.path.name if document.path else document.entry.name if document.entry else ""
         self.setWindowTitle(f"{name}[*] – QPI Studio" if name else "QPI Studio[*]")
         self.setWindowModified(document.is_modified)

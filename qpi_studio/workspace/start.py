@@ -8,6 +8,7 @@ from qpi_studio.pipeline.demo import DEMO_CUT
 from qpi_studio.pipeline.fits.peaks import PeakFit
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.steps.axes import SetAxes
 from qpi_studio.pipeline.steps.drift import CorrectDrift
 from qpi_studio.pipeline.steps.fourier import Fourier, Symmetrize
 from qpi_studio.pipeline.steps.geometry import Level
@@ -22,11 +23,12 @@ def first_recipe(measurement: Measurement, progress: Progress = silent) -> Recip
         return Recipe([Reconstruct(enabled=False), Fourier()])
     if data.space == "q":
         return Recipe(cuts=[LineCut(name="Cut 1", end=(data.x[-1], 0), width=3 * data.pixel[1])])
+    steps: list[Step] = [SetAxes()] if data.length_unit == "px" or "axis_order" in measurement.facts else []
     if data.x.size == 1:
-        return Recipe()
-    steps: list[Step] = [Level(target="topography")] if "topography" in measurement.roles else []
+        return Recipe(steps)
     if data.y.size == 1:
-        return Recipe([Fourier()], cuts=[LineCut(name="Cut 1", space="real", end=(data.x[-1], 0))])
+        return Recipe([*steps, Fourier()], cuts=[LineCut(name="Cut 1", space="real", end=(data.x[-1], 0))])
+    steps += [Level(target="topography")] if "topography" in measurement.roles else []
     qx, qy = q_axis(data.x.size, data.pixel[0]), q_axis(data.y.size, data.pixel[1])
     cut = LineCut(name="Cut 1", end=(float(f"{-0.8 * qx[0]:.3g}"), 0), width=float(f"{3 * (qy[1] - qy[0]):.2g}"))
     return Recipe([*steps, Fourier()], cuts=[cut])

@@ -27,6 +27,7 @@ def main(folder, seed):
     window = start(QSettings(str(folder / "settings.ini"), QSettings.Format.IniFormat))
 
     def report(number):
+        window.studio.document.workspace.store.cache.limit_bytes = 2**26  # or a filling cache would hide a leak
         if number % 500 == 499:
             gc.collect()
             megabytes, widgets = psutil.Process().memory_info().rss / 1e6, len(QApplication.allWidgets())
