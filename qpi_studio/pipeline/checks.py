@@ -174,7 +174,7 @@ def _judge_phase(source: Stage) -> tuple[Verdict, PhaseReport | None]:
     x, y = (_briefly(measurement, channel, source.run) for channel in pair)
     phase = measure_phase(source, x, y, pair)
     if not phase.is_sure:
-        return Verdict("unknown", f"{doubt}: X and Y show too little signal. Is the modulation on?"), phase
+        return Verdict("unknown", f"{doubt}: {phase.doubt}"), phase
     # Either output will do for dI/dV, and either sign.
     quarter = round(phase.phase_deg / 90)
     off, holder = phase.phase_deg - 90 * quarter, pair[quarter % 2]

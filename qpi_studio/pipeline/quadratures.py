@@ -12,9 +12,10 @@ from qpi_studio.io.channels import split_unit
 from qpi_studio.pipeline.excerpts import sampled_spectra
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
-from qpi_studio.science.cleanup import lockin
+from qpi_studio.science.cleanup import lockin, robust
 
 LARGEST_ERROR_DEG = 5.0  # a phase less sure than this says nothing
+LARGEST_BEND = 0.2
 PLOTTED_POINTS = 600
 
 
@@ -24,10 +25,11 @@ class PhaseReport(Report):
     phase_deg: float  # of dI/dV, from X towards Y
     error_deg: float  # 0 if the phase was given
     points: np.ndarray  # (2, point): some values of X and Y
+    doubt: str  # why the phase means nothing
 
     @property
     def is_sure(self) -> bool:
-        return self.error_deg <= LARGEST_ERROR_DEG
+        return not self.doubt
 
     @property
     def angle(self) -> str:
@@ -46,7 +48,7 @@ class PhaseReport(Report):
         series = [Series("Measured", self.points[0], self.points[1], "points")]
         if self.is_sure:
             centre, turn = self.points.mean(axis=1), np.radians(self.phase_deg)
-            along = lockin.in_phase(*(self.points - centre[:, None]), self.phase_deg)
+            along = lockin.in_phase(self.points[0] - centre[0], self.points[1] - centre[1], self.phase_deg)
             ends = np.array([along.min(), along.max()])
             series.append(Series("dI/dV", centre[0] + ends * np.cos(turn), centre[1] + ends * np.sin(turn)))
         return {"Lock-in X and Y": Plot(*self.channels, tuple(series), equal_axes=True)}
@@ -77,13 +79,22 @@ def against_current(source: Stage, *signals: Stage) -> lockin.Bands | None:
 
 def measure_phase(source: Stage, x: Stage, y: Stage, channels: tuple[str, str]) -> PhaseReport:
     """The phase from the slope of the current or, without one, from the contrast that X and Y share."""
+    doubt = ""
     if bands := against_current(source, x, y):
         first, second = bands.signals
         phase, error = lockin.phase_from_slope(first, second, bands.slope)
+        if error <= LARGEST_ERROR_DEG and lockin.bend(first, second, bands.slope, phase) > LARGEST_BEND:
+            one, other = (lockin.correlation(robust.mean(part), robust.mean(bands.slope)) for part in bands.signals)
+            doubt = (
+                "X and Y do not lie on one line, so no single phase suits the whole sweep. "
+                f"X correlates with the slope of the current at {one:.2f}, and Y at {other:.2f}."
+            )
     else:
         is_image = x.energy.size == 1 and not x.points()
         first, second = (stage.layers(0).values[0] for stage in (x, y)) if is_image else sampled_spectra(x, y)[1]
         phase, error = lockin.phase_from_contrast(first, second)
+    if not error <= LARGEST_ERROR_DEG:
+        doubt = "X and Y show too little signal. Is the modulation on?"
     points = np.array([first.ravel(), second.ravel()], float)
     points = points[:, np.isfinite(points).all(axis=0)]
-    return PhaseReport(channels, phase, error, points[:, :: points.shape[1] // PLOTTED_POINTS + 1])
+    return PhaseReport(channels, phase, error, points[:, :: points.shape[1] // PLOTTED_POINTS + 1], doubt)

@@ -65,8 +65,8 @@ def band_images(stage: Stage) -> list[np.ndarray]:
     """The mean map of each of a few ranges of energy. A new tip may raise one range and lower another."""
     layers, images = surveyed_layers(stage), []
     for band in np.array_split(layers, min(RUNS, layers.size)):
-        total = sum(stage.layers(block).values.sum(axis=0, dtype=float) for block in in_blocks(stage, band))
-        images.append(total / band.size)
+        totals = [stage.layers(block).values.sum(axis=0, dtype=float) for block in in_blocks(stage, band)]
+        images.append(np.sum(totals, axis=0) / band.size)
     return images
 
 
@@ -74,6 +74,7 @@ def survey_rows(source: Stage, *, threshold: float = THRESHOLD) -> RowReport:
     """Look for faulty rows in the topograph and in the map."""
     measurement, points = source.measurement, source.points()
     layer = points.picture().layers(0) if points else source.layers(source.energy.size // 2)
+    layer = layer.replace(values=layer.values.copy())  # a view would keep the whole cube alive in the cache
     if points or ORDER in measurement.available:
         return RowReport((), (), layer, {}, {}, threshold, "the spectra were not taken row by row.")
     images = {layer.name or "Map": band_images(source)}

@@ -14,6 +14,7 @@ from qpi_studio.pipeline.excerpts import with_neighbours
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context, LayerStep
+from qpi_studio.pipeline.steps.sweeps import untagged
 from qpi_studio.science.cleanup.energy import LocalFit
 
 
@@ -27,6 +28,12 @@ class SweepReport(Report):
 
     def pins(self) -> dict[str, Any]:
         return {} if self.width_v is None else {"width_v": self.width_v}
+
+
+def _is_current(stage: Stage) -> bool:
+    """Whether the stage's channel is the current, or another sweep of it."""
+    measurement = stage.measurement
+    return untagged(measurement.channel_for(stage.role)) == untagged(measurement.roles.get("current", ""))
 
 
 class CorrectBias(LayerStep):
@@ -65,8 +72,7 @@ class CorrectBias(LayerStep):
         return SweepReport(f"The bias runs from {new[0]:.5g} to {new[1]:.5g} mV, not {old[0]:.5g} to {old[1]:.5g} mV.")
 
     def apply(self, block: Cube, context: Context) -> Cube:
-        source = context.source
-        is_current = "current" in source.measurement.roles_of(source.role) and block.unit == "A"
+        is_current = block.unit == "A" and _is_current(context.source)
         factor = 1 / abs(self.scale) if block.unit == "S" else np.sign(self.scale) if is_current else 1
         values = block.values if factor == 1 else block.values * np.float32(factor)
         return block.replace(values=values, energy=self.relabelled(block.energy))
@@ -154,8 +160,8 @@ class Differentiate(LayerStep):
 
     def apply(self, block: Cube, context: Context) -> Cube:
         values = _fitted(block, context, width=self.width_v or 0.0, degree=2, order=self.order)
-        unit, per, times = block.unit, block.energy_unit, self.order
-        if (unit, per) == ("A", "V") and "current" in context.source.measurement.roles_of(context.source.role):
+        unit, per, times = block.unit, block.energy_unit, int(self.order)
+        if (unit, per) == ("A", "V") and _is_current(context.source):
             unit, times = "S", times - 1
         if times and per:
             unit = f"{unit or 1}/{per}{'²' * (times - 1)}"

@@ -47,9 +47,9 @@ class RotateLockIn(LayerStep):
         require_same_steps(source, x, self.title)
         found = measure_phase(source, x, y, names)
         if self.phase_deg is not None:
-            return replace(found, phase_deg=self.phase_deg, error_deg=0.0)
+            return replace(found, phase_deg=self.phase_deg, error_deg=0.0, doubt="")
         if not found.is_sure:
-            raise QpiStudioError(f"{names[0]} and {names[1]} show too little signal to tell the phase. Give it.")
+            raise QpiStudioError(f"The phase cannot be found: {found.doubt} If you know the phase, give it.")
         return found
 
     def apply(self, block: Cube, context: Context) -> Cube:

@@ -16,10 +16,12 @@ from qpi_studio.pipeline.step import Context, LayerStep
 from qpi_studio.science.cleanup import spikes
 
 FEWEST_PIXELS = 25  # fewer spectra give no measure of the noise in one layer
+WITNESSES = 32  # layers in which defects are looked for
 
 
 @dataclass(frozen=True, eq=False)
 class SpikeReport(Report):
+    defects: np.ndarray  # (y, x), true at pixels that stand out at many energies
     per_pixel: Cube
     per_layer: np.ndarray
     energy: np.ndarray  # of the counted layers
@@ -73,36 +75,45 @@ class RemoveSpikes(LayerStep):
 
     def estimate(self, source: Stage) -> SpikeReport:
         layers, first = surveyed_layers(source), source.layers(0)
+        witnesses = layers[:: -(-layers.size // WITNESSES)]
+        sharp = (
+            spikes.sharp_pixels(one) for some in in_blocks(source, witnesses) for one in source.layers(some).values
+        )
+        defects = sum(sharp, np.zeros(first.shape[1:], np.uint8)) >= max(3, witnesses.size // 6)
         per_pixel, per_layer, measured = np.zeros(first.shape[1:]), [], 0
         for wanted in in_blocks(source, layers):
             block = source.layers(wanted)
             finite = np.isfinite(block.values)
-            changed = finite & (self.apply(block, Context(source, wanted, None)).values != block.values)
+            changed = finite & (self._mended(block, Context(source, wanted, None), defects) != block.values)
             per_pixel += changed.sum(axis=0)
             per_layer.append(changed.sum(axis=(1, 2)))
             measured += int(finite.sum())
         picture = first.replace(values=per_pixel[None], name="Spikes", unit="")
         verb = "Replaced" if self.fill == "interpolate" else "Blanked"
         energy = source.energy
-        return SpikeReport(picture, np.concatenate(per_layer), energy[layers], energy.size, measured, verb)
+        return SpikeReport(defects, picture, np.concatenate(per_layer), energy[layers], energy.size, measured, verb)
 
     def apply(self, block: Cube, context: Context) -> Cube:
+        values = self._mended(block, context, context.report.defects)
+        if self.fill == "blank":
+            values[values != block.values] = np.nan
+        return block.replace(values=values)
+
+    def _mended(self, block: Cube, context: Context, defects: np.ndarray) -> np.ndarray:
         source, is_swept = context.source, context.source.energy.size > 2 * self.longest
         if is_swept and block.values[0].size < FEWEST_PIXELS:
             whole = source.cube()
             values = spikes.in_spectra(whole.values, whole.energy, threshold=self.threshold)[context.layers]
         else:
-            values = self._across_energies(block, context) if is_swept else block.values.copy()
+            values = self._across_energies(block, context, defects) if is_swept else block.values.copy()
             # A grid's topograph often has pixels wider than a defect, and no other energy to vouch for it.
             is_scan = not is_swept and source.measurement.read("map").energy.size <= 2 * self.longest
             for layer in values if self.lone_pixels or is_scan else ():
                 found = spikes.in_image(layer, threshold=self.threshold)
                 layer.flat[found.pixels] = found.mended
-        if self.fill == "blank":
-            values[values != block.values] = np.nan
-        return block.replace(values=values)
+        return values
 
-    def _across_energies(self, block: Cube, context: Context) -> np.ndarray:
+    def _across_energies(self, block: Cube, context: Context, defects: np.ndarray) -> np.ndarray:
         energy, gap = context.source.energy, self.longest
         first, second = context.layers - gap, context.layers + gap
         # At an end of the sweep, both layers come from the one side there is.
@@ -113,6 +124,6 @@ class RemoveSpikes(LayerStep):
         layers, known = with_neighbours(block, context, np.r_[first, second])
         values = block.values.copy()
         for layer, one, other, share in zip(values, *layers.searchsorted([first, second]), shares, strict=True):
-            found = spikes.in_layer(layer, known[one], known[other], share, threshold=self.threshold)
+            found = spikes.in_layer(layer, known[one], known[other], share, defects, threshold=self.threshold)
             layer.flat[found.pixels] = found.mended
         return values

@@ -23,6 +23,11 @@ from qpi_studio.science.cleanup import robust
 _TAG = re.compile(r" ?\[(bwd|avg|\d+)\]", re.IGNORECASE)
 
 
+def untagged(channel: str) -> str:
+    """A channel's name without the marks of direction and repeat."""
+    return _TAG.sub("", channel)
+
+
 @dataclass(frozen=True, eq=False)
 class AverageReport(Report):
     names: tuple[str, ...]
@@ -61,8 +66,8 @@ class AverageSweeps(LayerStep):
     def _copies(self, measurement: Measurement, role: str) -> list[str]:
         """The chosen sweeps of a channel. The numerical dI/dV is made from those of the current."""
         name = measurement.channel_for(role)
-        stem = _TAG.sub("", measurement.channel_for("current") if name == NUMERICAL else name)
-        tags = {other: _TAG.findall(other.lower()) for other in measurement.channels if _TAG.sub("", other) == stem}
+        stem = untagged(measurement.channel_for("current") if name == NUMERICAL else name)
+        tags = {other: _TAG.findall(other.lower()) for other in measurement.channels if untagged(other) == stem}
         numbers = {other: int(tag) for other, found in tags.items() for tag in found if tag.isdigit()}
         if missing := set(self.sweeps or ()) - (set(numbers.values()) or {1}):
             raise QpiStudioError(f"{stem} has no sweep number {min(missing)}.")
@@ -86,7 +91,7 @@ class AverageSweeps(LayerStep):
         curves = (
             Series(other, source.energy[layers], robust.mean(one)) for other, one in zip(names, stack, strict=True)
         )
-        plot = Plot(f"{layer.sweep} ({layer.energy_unit})", _TAG.sub("", names[0]), tuple(curves))
+        plot = Plot(f"{layer.sweep} ({layer.energy_unit})", untagged(names[0]), tuple(curves))
         return AverageReport(tuple(names), float(disagreement), plot)
 
     def apply(self, block: Cube, context: Context) -> Cube:
@@ -97,7 +102,7 @@ class AverageSweeps(LayerStep):
         if not (names := self._copies(source.measurement, source.role)):
             raise QpiStudioError(f"The file holds no {self.direction} sweep of {name}.")
         if name != NUMERICAL:
-            return block.replace(values=_average(source, names, layers), name=_TAG.sub("", block.name))
+            return block.replace(values=_average(source, names, layers), name=untagged(block.name))
         energy = source.energy
         beside = energy.searchsorted(block.energy, "left") - 1, energy.searchsorted(block.energy, "right")
         needed = np.unique(np.r_[layers, *beside].clip(0, energy.size - 1))
@@ -106,4 +111,8 @@ class AverageSweeps(LayerStep):
 
 
 def _average(source: Stage, names: list[str], layers: np.ndarray) -> np.ndarray:
-    return robust.mean(np.array([source.channel(name).layers(layers).values for name in names]), 0)
+    sweeps = [source.channel(name).layers(layers).values for name in names]
+    average = sum(sweeps[1:], sweeps[0]) / np.float32(len(sweeps))
+    gaps = np.isnan(average)
+    average[gaps] = robust.mean(np.array([sweep[gaps] for sweep in sweeps]), 0)
+    return average

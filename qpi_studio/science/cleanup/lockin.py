@@ -71,6 +71,14 @@ def phase_from_slope(x: np.ndarray, y: np.ndarray, slope: np.ndarray) -> tuple[f
     return _direction(signal * slope)
 
 
+def bend(x: np.ndarray, y: np.ndarray, slope: np.ndarray, phase_deg: float) -> float:
+    """How much the quadrature changes with bias, as a share of the signal. With a plain phase error, not at all."""
+    along, slope = _centred(in_phase(x, y, phase_deg), slope)
+    across = robust.mean(in_phase(x, y, phase_deg + 90))
+    signal = (along * slope).sum() / np.sqrt((slope**2).sum() * np.count_nonzero(slope))
+    return float(across[np.isfinite(across)].std() / signal)
+
+
 def phase_from_contrast(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
     """The direction in the (X, Y) plane along which two images vary together, and its standard error, in degrees.
 
@@ -122,7 +130,7 @@ def calibrate(
         return Calibration(float(gain), float(offset), float(misfit))
 
     plain = with_offset(offset or 0.0)
-    if offset is not None or signal.size < 5 or abs(correlation(signal, slope)) < 0.9:
+    if offset is not None or signal.size < 5 or abs(correlation(signal, slope)) < 0.98:
         return plain
     gain = factor or np.sign(correlation(signal, slope)) * slope.std() / signal.std()
     shifted = with_offset(signal.mean() - slope.mean() / gain)

@@ -1,5 +1,7 @@
 """Averages that skip NaN without a warning, and that outliers cannot move."""
 
+from statistics import NormalDist
+
 import numpy as np
 
 SAMPLED_VALUES = 2**13  # fixes a spread to about 1 %
@@ -26,13 +28,13 @@ def running_median(series: np.ndarray, reach: int) -> np.ndarray:
     return quantile(np.lib.stride_tricks.sliding_window_view(padded, 2 * reach + 1))
 
 
-def centre_and_spread(values: np.ndarray) -> tuple[float, float]:
-    """The median, and the standard deviation of the Gaussian that fits the central 80 %."""
+def centre_and_spread(values: np.ndarray, *, central: float = 0.8) -> tuple[float, float]:
+    """The median, and the standard deviation of the Gaussian that has the same `central` share of the values."""
     sample = values.ravel()[:: (values.size // SAMPLED_VALUES) | 1]
     if (sample := sample[np.isfinite(sample)]).size < SAMPLED_VALUES // 8:
         sample = values[np.isfinite(values)]
     if not sample.size:
         return np.nan, np.nan
     centre = float(quantile(sample))
-    spread = float(quantile(np.abs(sample - centre), 0.8)) / 1.2816
+    spread = float(quantile(np.abs(sample - centre), central)) / NormalDist().inv_cdf((1 + central) / 2)
     return centre, spread or float(sample.std(dtype=float))  # coarsely digitised values are mostly equal

@@ -32,10 +32,16 @@ def can_be_judged(image: np.ndarray) -> bool:
     return bool((pairs >= FEWEST_COLUMNS).sum() >= FEWEST_ROWS - 1)
 
 
+def _is_wide(image: np.ndarray) -> np.ndarray:
+    """Which rows have enough values to speak for the frame. The start of a new row could lie on one defect."""
+    counts = np.isfinite(image).sum(axis=1)
+    return counts >= max(FEWEST_COLUMNS, counts.max() / 2)
+
+
 def jumps(image: np.ndarray) -> np.ndarray:
     """For each row, its typical rise over the one below, less what tilt, drift and a lattice along the rows explain."""
     rises = np.diff(image.astype(float), axis=0, prepend=np.nan)
-    typical = np.where(np.isfinite(rises).sum(axis=1) >= FEWEST_COLUMNS, robust.quantile(rises), np.nan)
+    typical = np.where(_is_wide(rises), robust.quantile(rises), np.nan)
     typical = _without_waves(typical - robust.quantile(typical))
     return typical - robust.running_median(typical, 6)
 
@@ -64,21 +70,37 @@ def find_faults(image: np.ndarray, *, threshold: float = 7.0) -> Faults:
     roughness = robust.quantile(np.abs(rises - robust.quantile(rises)[:, None]), 0.8)
     # A few rows can agree by luck, so the scatter is never put below what their pixels' noise allows.
     least = robust.quantile(roughness) / np.sqrt(np.maximum(np.isfinite(rises).sum(axis=1), 1))
-    scatter = np.fmax(least, robust.centre_and_spread(jump)[1])
-    scatter = np.fmax(scatter, robust.running_median(np.abs(jump), 10) / 0.6745)
-    score = np.abs(jump) / np.fmax(scatter, 1e-6 * abs(robust.centre_and_spread(image)[0]) + 1e-300)
+    score = _score(jump, np.fmax(least, 1e-6 * abs(robust.centre_and_spread(image)[0]) + 1e-300))
     changes, bad = {}, _rough_rows(image, rises, threshold)
+    image -= np.nancumsum(robust.quantile(rises) - jump)[:, None]
+    top = np.flatnonzero(np.isfinite(image).any(axis=1))[-1]
     for first, last in _bursts(score, threshold):
-        net, largest = np.nansum(jump[first : last + 1]), np.nanmax(np.abs(jump[first : last + 1]))
-        if abs(net) < largest / 2:
-            peak = first + int(np.nanargmax(np.abs(np.nancumsum(jump[first : last + 1]))))
-            if last > first and _is_everywhere(image[peak] - image[first - 1]):
-                bad |= set(range(first, last))
-        elif _is_sudden(jump, first, last) and _is_everywhere(image[last] - image[first - 1]):
-            row = _changing_row(image, first, last)
+        levels = np.nancumsum(jump[first : last + 1])
+        net, height = levels[-1], levels[np.abs(levels).argmax()]
+        if abs(height) > 1.3 * abs(net):  # it came back, perhaps to another level
+            displaced = _displaced_rows(image, first, last, height)
+            bad |= displaced
+            row, below, above = last - 1, max(first - 2, 0), min(last + 1, top)
+            lasts = bool(displaced) and np.nanmax(score[first : last + 1]) * abs(net / height) > 1.5 * threshold
+        else:
+            row = _changing_row(image, first, last) if np.isfinite(jump[last + 1 : last + 2]).any() else first
+            below, above, lasts = row - 1, min(row + 1, top), _is_sudden(jump, first, last)
+        if lasts and (_shares(image[above] - image[below], net) > 0.25).all():
             changes[row] = float(net)
-            bad |= set(range(first, last))
     return Faults(changes, bad - set(changes), score)
+
+
+def _score(jump: np.ndarray, least: np.ndarray) -> np.ndarray:
+    """Each jump in standard deviations. A change in mid-row is shared by two jumps, which then count together."""
+
+    def scaled(series: np.ndarray) -> np.ndarray:
+        nearby = robust.running_median(np.abs(series), 10) / 0.6745
+        return np.abs(series) / np.fmax(np.fmax(least, robust.centre_and_spread(series)[1]), nearby)
+
+    following = np.r_[jump[1:], np.nan]
+    is_shared = np.abs(jump - following) < np.abs(jump + following) / 2
+    shared = np.where(is_shared, scaled(jump + following), np.nan)
+    return np.fmax(scaled(jump), np.fmax(shared, np.roll(shared, 1)))
 
 
 def _bursts(score: np.ndarray, threshold: float) -> Iterable[tuple[int, int]]:
@@ -92,27 +114,38 @@ def _bursts(score: np.ndarray, threshold: float) -> Iterable[tuple[int, int]]:
 
 def _is_sudden(jump: np.ndarray, first: int, last: int) -> bool:
     """Whether one row, or two if the tip changed in mid-row, hold most of the rise of the rows around."""
+    known = np.flatnonzero(np.isfinite(jump))
+    for end, inward in ((known[0], last + 1), (known[-1], first - 1)):
+        # The creep with which a scan begins is steep, but dies away over several rows.
+        if first <= end <= last and (last > first + 1 or jump.take(inward, mode="clip") / jump[end] > 0.15):
+            return False
     near = np.nan_to_num(jump[max(first - 2, 0) : last + 3])
     rise = near * np.sign(near.sum())
     return bool(np.convolve(rise, [1, 1]).max() >= 0.8 * rise.sum() >= 0.4 * abs(np.nansum(jump[first : last + 1])))
 
 
-def _is_everywhere(rise: np.ndarray) -> bool:
-    """Whether every section of a row rose alike. A step edge that crosses the row lifts only some."""
-    sections = np.array([np.median(part) for part in np.array_split(rise[np.isfinite(rise)], SECTIONS) if part.size])
-    if not sections.size:
-        return False
-    typical = np.median(sections)
-    return bool((sections * np.sign(typical) > abs(typical) / 4).all())
+def _shares(rise: np.ndarray, whole: float) -> np.ndarray:
+    """The share of a jump that each section of a row shows. A step edge that crosses the row lifts only some."""
+    parts = np.array_split(rise[np.isfinite(rise)], SECTIONS)
+    return np.array([np.median(part) / whole if part.size else 0.0 for part in parts])
+
+
+def _displaced_rows(image: np.ndarray, first: int, last: int, height: float) -> set[int]:
+    """The rows of a jump that was soon undone, with those in which it began and ended."""
+    below = max(first - 2, 0)
+    if not any((_shares(image[row] - image[below], height) > 0.25).all() for row in range(first, last)):
+        return set()
+    edges = {first - 1: below, last: min(last + 1, len(image) - 1)}
+    touched = {row for row, other in edges.items() if (_shares(image[row] - image[other], height) > 0.75).any()}
+    return touched | set(range(first, last))
 
 
 def _changing_row(image: np.ndarray, first: int, last: int) -> int:
-    """The row across which the jump is most complete. It is partly old tip and partly new."""
-    whole = robust.quantile(image[last] - image[first - 1])
-    rows = np.arange(max(first - 1, 1), min(last + 1, len(image) - 1))
-    complete = np.nan_to_num(robust.mean(((image[rows + 1] - image[rows - 1]) / whole).clip(-1, 2)), nan=-1)
-    is_newest = last == len(image) - 1 or np.isnan(image[last + 1]).all()
-    return last if is_newest or not rows.size else int(rows[np.argmax(complete + 0.02 * (rows >= first))])
+    """The row that is partly old tip and partly new, so that it bulges one way and then the other."""
+    rows = np.arange(max(first - 1, 1), last + 1)
+    bulge = 2 * image[rows] - image[rows - 1] - image[rows + 1]
+    lopsided = np.abs(np.nancumsum(bulge - robust.mean(bulge)[:, None], axis=1)).max(axis=1)
+    return int(rows[lopsided.argmax()])
 
 
 def _rough_rows(image: np.ndarray, rises: np.ndarray, threshold: float) -> set[int]:
@@ -122,8 +155,7 @@ def _rough_rows(image: np.ndarray, rises: np.ndarray, threshold: float) -> set[i
     usual = robust.quantile(np.abs(rises), 0.8)
     usual = np.fmax(robust.running_median(usual, 8), robust.quantile(usual))[:-1]
     usual = np.fmax(usual, 1e-6 * np.abs(robust.quantile(image[:-1])))
-    counted = np.isfinite(beyond).sum(axis=1) >= FEWEST_COLUMNS
-    return set(np.flatnonzero(counted & (robust.quantile(beyond, 0.8) > threshold / 3 * usual)).tolist())
+    return set(np.flatnonzero(_is_wide(beyond) & (robust.quantile(beyond, 0.8) > threshold / 3 * usual)).tolist())
 
 
 def merged(found: Sequence[Faults]) -> tuple[tuple[int, ...], tuple[int, ...]]:

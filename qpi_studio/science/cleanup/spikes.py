@@ -7,6 +7,7 @@ import numpy as np
 from qpi_studio.science.cleanup import robust
 
 ABOVE_OTHER_ENERGIES = 4.0  # a pixel that stands out at the next energy too holds a defect
+ON_DEFECTS = 5.0  # raises the threshold, since a resonance can be sharp in both energy and space
 ROUNDING = 1e-6  # of a float32 value, with a margin
 _AROUND = np.array([(dy, dx) for dy in (-1, 0, 1) for dx in (-1, 0, 1) if dy or dx]).T
 
@@ -32,8 +33,15 @@ def _standing_out(image: np.ndarray, pixels: np.ndarray) -> np.ndarray:
     return np.abs(image.take(pixels) - around)
 
 
+def sharp_pixels(layer: np.ndarray) -> np.ndarray:
+    """(y, x), true where a pixel differs markedly from its four neighbours. A defect does so at many energies."""
+    padded = np.pad(layer, 1, mode="edge")
+    contrast = 4 * layer - padded[:-2, 1:-1] - padded[2:, 1:-1] - padded[1:-1, :-2] - padded[1:-1, 2:]
+    return np.abs(contrast) > 3 * robust.centre_and_spread(contrast)[1]
+
+
 def in_layer(
-    layer: np.ndarray, first: np.ndarray, second: np.ndarray, share: float, *, threshold: float = 6.0
+    layer: np.ndarray, first: np.ndarray, second: np.ndarray, share: float, defects: np.ndarray, *, threshold: float
 ) -> Spikes:
     """The spikes of one (y, x) layer, judged against two layers at other energies.
 
@@ -43,24 +51,28 @@ def in_layer(
     Parameters
     ----------
     share : the weight of `second` in the interpolation to this layer's energy
+    defects : (y, x), true at pixels that are known to be unlike their neighbours
     """
     expected = first + np.float32(share) * (second - first)
     if (gaps := np.flatnonzero(np.isnan(expected) & ~np.isnan(layer))).size:
         expected.flat[gaps] = np.fmax(first.take(gaps), second.take(gaps))
     excess = layer - expected
     centre, noise = robust.centre_and_spread(excess)
+    # A resonance that many defects share fattens the tails of one layer, which rare spikes do not.
+    noise = float(np.clip(robust.centre_and_spread(excess, central=0.98)[1], noise, 2 * noise))
     excess -= np.float32(centre)
     pixels = np.flatnonzero(np.abs(excess) > threshold * noise)
     size, around = np.abs(excess.take(pixels)), _neighbours(excess, pixels)
     activity = np.fmax(np.sqrt(robust.mean(around**2)), ROUNDING * np.abs(expected.take(pixels)))
-    pixels, around = pixels[size > threshold * activity], around[size > threshold * activity]
+    is_lone = size > threshold * activity * np.where(defects.take(pixels), ON_DEFECTS, 1)
+    pixels, around = pixels[is_lone], around[is_lone]
     elsewhere = np.fmax(_standing_out(first, pixels), _standing_out(second, pixels))
     alone = _standing_out(layer, pixels) > ABOVE_OTHER_ENERGIES * elsewhere
     mended = expected.take(pixels) + centre + np.nan_to_num(robust.quantile(around))
     return Spikes(pixels[alone], mended[alone])
 
 
-def in_image(image: np.ndarray, *, threshold: float = 6.0) -> Spikes:
+def in_image(image: np.ndarray, *, threshold: float) -> Spikes:
     """Pixels that leave their neighbours by `threshold` times both the noise and those neighbours' own scatter.
 
     Anything two pixels wide is safe. A defect that covers a single pixel cannot be told from a spike.
@@ -77,7 +89,7 @@ def in_image(image: np.ndarray, *, threshold: float = 6.0) -> Spikes:
     return Spikes(pixels[found], mended[found])
 
 
-def in_spectra(values: np.ndarray, energy: np.ndarray, *, threshold: float = 6.0) -> np.ndarray:
+def in_spectra(values: np.ndarray, energy: np.ndarray, *, threshold: float) -> np.ndarray:
     """The (energy, y, x) values with single-point spikes mended, for spectra too few to be compared."""
     result = values.copy()
     for spectrum in result.reshape(len(values), -1).T:
