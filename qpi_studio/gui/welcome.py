@@ -19,7 +19,8 @@ class Welcome(QWidget):
         logo.setPixmap(QIcon(str(RESOURCES / "qpi-studio.svg")).pixmap(72, 72))
         title.setStyleSheet("font-size: 18pt")
         about = label(
-            "Nanonis, RHK, Createc, Omicron or Gwyddion files, arrays, or a folder of point spectra.\nRaw files are only ever read.",
+            "Nanonis, RHK, Createc, Omicron or Gwyddion files, arrays, or a folder of point spectra.\n"
+            "Raw files are only ever read.",
             "faint",
         )
         for widget in (logo, title, about):

@@ -19,9 +19,10 @@ from tests.made import lattice_image, write_grid
 
 LAUNCH = """
 import os, sys
-from PySide6.QtCore import QSettings, QTimer
+from PySide6.QtCore import QSettings, QStandardPaths, QTimer
 from PySide6.QtWidgets import QApplication
 QSettings.setPath(QSettings.Format.IniFormat, QSettings.Scope.UserScope, sys.argv[1])
+QStandardPaths.writableLocation = lambda _: sys.argv[1]
 run = QApplication.exec
 QApplication.exec = lambda: (QTimer.singleShot(0, lambda: (QApplication.processEvents(), os._exit(0))), run())
 from qpi_studio.cli.main import main
@@ -75,6 +76,7 @@ def main(folder):
 
     path = write_large_grid(folder / "large.3ds")
     window = start(QSettings(str(folder / "settings.ini"), QSettings.Format.IniFormat))
+    window.recovery.timer.stop()
     studio, board = window.studio, window.board
 
     def is_idle():
