@@ -1,0 +1,90 @@
+"""Strain maps, from the displacement that drift correction measures."""
+
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.pipeline.declared import setting
+from qpi_studio.pipeline.map_plots import as_image
+from qpi_studio.pipeline.report import Report
+from qpi_studio.pipeline.stage import Layered, Stage
+from qpi_studio.pipeline.step import Context, GeometricStep, LayerStep
+from qpi_studio.pipeline.steps.drift import CorrectDrift, DriftReport
+from qpi_studio.science.maps.strain import strain_maps
+
+
+@dataclass(frozen=True, eq=False)
+class StrainReport(Report):
+    maps: dict[str, Cube]  # by component
+    angle_deg: float
+    text: str
+
+    def summary(self) -> str:
+        return self.text
+
+    def pins(self) -> dict[str, Any]:
+        return {"angle_deg": self.angle_deg}
+
+    def pictures(self) -> dict[str, Cube]:
+        return {cube.name: cube for cube in self.maps.values()}
+
+
+class Strain(LayerStep):
+    """Map the lattice's strain, from the displacement that an earlier drift correction measured.
+
+    Without one, the displacement is measured here and no pixel moves. Strain that is uniform, or as slow as
+    the polynomial that is removed, cannot be told from drift and is not shown.
+    """
+
+    title = "Strain"
+    rank = 52
+
+    component: Literal["dilation", "uniaxial", "xx", "yy", "xy", "rotation"] = setting(
+        "dilation", "Component", "Dilation is (xx + yy) / 2 and uniaxial is (xx − yy) / 2. Positive is stretched."
+    )
+    drift_order: int = setting(
+        3, "Degree of the drift", "A polynomial of this degree in the displacement is drift and creep.", ge=1, le=8
+    )
+    angle_deg: float | None = setting(
+        None, "Axis", "The components' x, anticlockwise from the map's. Empty follows the first Bragg peak.", unit="°"
+    )
+
+    def kept_layers(self, source: Stage) -> np.ndarray:
+        return np.zeros(1, int)
+
+    def relabelled(self, energy: np.ndarray) -> np.ndarray:
+        return np.zeros(1)
+
+    def estimate(self, source: Stage) -> StrainReport:
+        history = source.history()
+        start = next((i for i, stage in enumerate(history) if i and isinstance(stage.steps[-1], CorrectDrift)), None)
+        report = (source.then(CorrectDrift()) if start is None else history[start]).report
+        assert isinstance(report, DriftReport)
+        drift, picture = report.drift, report.picture
+        if drift.reliable.mean() < 0.1:
+            raise QpiStudioError("Too little of the lattice can be followed to map its strain.")
+        angle = float(np.degrees(drift.lattice.angle_rad)) if self.angle_deg is None else self.angle_deg
+        fields = strain_maps(
+            drift.displacement, drift.reliable, picture.pixel, drift_order=self.drift_order, angle_rad=np.radians(angle)
+        )
+        maps = {}
+        for component, field in fields.items():
+            is_turn = component == "rotation"
+            values, unit = (np.degrees(field), "°") if is_turn else (100 * field, "%")
+            cube = as_image(picture, values, "Rotation" if is_turn else f"Strain, {component}", unit)
+            for stage in history[start:] if start else ():  # the map follows the pixels from there on
+                if isinstance(stage, Layered) and isinstance(stage.step, GeometricStep):
+                    cube = stage.step.apply(cube, Context(stage.source, np.zeros(1, int), stage.report))
+            maps[component] = cube.replace(shading="signed")
+        shown = maps[self.component]
+        text = (
+            f"{shown.name}: {np.nanstd(shown.values):.3g} {shown.unit} rms, with x at {angle:.1f}°. It is resolved to "
+            f"about {max(drift.window_nm):.3g} {picture.length_unit}, the window of the drift correction."
+        )
+        return StrainReport(maps, angle, text)
+
+    def apply(self, block: Cube, context: Context) -> Cube:
+        return context.report.maps[self.component]

@@ -1,0 +1,1 @@
+"""Quantities drawn from real-space maps: gaps, modulations, strain, and how two maps compare."""

@@ -1,0 +1,167 @@
+"""The coherence peaks of many spectra, to a fraction of the energy step, with no model of their shape.
+
+A spectrum is freed of noise by fitting it with the few shapes that spectra of a similar gap have in common, so the
+gap's edge helps to place its peak. Pixels are never averaged with their neighbours. A spectrum that is unlike the
+others, or has too few others to learn from, is smoothed along energy instead.
+"""
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.normalize import bracket
+
+CHUNK_VALUES = 2**19
+SAMPLES = 2000
+TAPS = 13
+MOST_SHAPES, MOST_GROUPS = 12, 24
+SPECTRA_PER_ENERGY = 4  # the fewest from which shapes can be learned
+RISE = 1.5  # noise levels by which a peak must stand above the gap's floor
+
+
+class NoGapError(QpiStudioError):
+    """The spectra show no pair of coherence peaks."""
+
+
+def coherence_peaks(
+    spectra: np.ndarray,
+    energy: np.ndarray,
+    *,
+    within: tuple[float, float] | None = None,
+    progress: Progress = silent,
+) -> np.ndarray:
+    """The energies (spectrum, 2) of the most prominent peak below zero and above it, or NaN where there is none.
+
+    Parameters
+    ----------
+    spectra : (spectrum, energy), all finite. The peaks are those left once the background's slope is taken out.
+    energy : strictly ascending, in any spacing
+    within : the least and greatest |energy| of a peak
+    """
+    if min((energy < 0).sum(), (energy > 0).sum()) < 3:
+        raise NoGapError("Coherence peaks need at least three energies on each side of zero.")
+    spectra = spectra / np.float32(spectra.mean(dtype=float) or 1.0)  # upright even if the lock-in is inverted
+    sample = spectra[np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]]
+    smoother, noise = _smoother(sample, energy)
+    finder = _Finder(energy, within, RISE * noise)
+    fewest = max(SPECTRA_PER_ENERGY * energy.size, 200)
+    progress(0.1)
+    peaks = finder.peaks(spectra, smoother)
+    if len(spectra) < fewest or noise < 1e-4 or not (known := np.isfinite(peaks).all(axis=1)).any():
+        return peaks
+    # Shapes come from a wider range of gaps than they serve, lest the sorting's own errors be learned.
+    # The peaks' sum has the same error as their distance, but does not follow the gap.
+    gaps, sums = np.nan_to_num(peaks[:, 1] - peaks[:, 0]), peaks[known].sum(axis=1)
+    order, reach = np.argsort(gaps), 5 * np.median(np.abs(sums - np.median(sums)))
+    groups = np.array_split(order, min(MOST_GROUPS, len(order) // (fewest // 4)))
+    for done, members in enumerate(groups):
+        progress(0.3 + 0.7 * done / len(groups))
+        low, high = np.searchsorted(gaps[order], (gaps[members[0]] - reach, gaps[members[-1]] + reach))
+        short = max(fewest - (high - low), 0)
+        start = int(np.clip(low - short // 2, 0, len(order) - (high - low + short)))
+        teachers = order[start : start + high - low + short]
+        fitted, is_typical = _fit_shapes(spectra[members], spectra[teachers[:: 1 + len(teachers) // (3 * SAMPLES)]])
+        peaks[members[is_typical]] = finder.peaks(fitted[is_typical])
+    return peaks
+
+
+def _smoother(sample: np.ndarray, energy: np.ndarray) -> tuple["scipy.sparse.csr_array", float]:
+    """The local cubic fit along the sweep that predicts left-out points best, and the noise."""
+    widths, errors, noises = [], [], []
+    for width in 0.6 * 1.3 ** np.arange(max(np.log(energy.size / 12) / np.log(1.3), 1)):
+        matrix = _local_cubic(energy, width)
+        freedom = 1 - matrix.diagonal().mean()
+        misfit = np.square(sample - sample @ matrix.T)
+        widths.append(width)
+        errors.append(misfit.mean() / freedom**2)
+        noises.append(np.sqrt(np.median(misfit) / 0.455 / freedom))
+        if errors[-1] > 1.5 * min(errors):
+            break
+    best = int(np.argmin(errors))
+    return _local_cubic(energy, widths[best]), float(noises[best])
+
+
+def _local_cubic(energy: np.ndarray, width: float) -> "scipy.sparse.csr_array":
+    """Smooths under a Gaussian window whose standard deviation is `width` points."""
+    near = np.arange(-int(3 * width + 2), int(3 * width + 2) + 1)
+    wanted = np.arange(energy.size)[:, None] + near
+    columns = wanted.clip(0, energy.size - 1)
+    offsets = energy[columns] - energy[:, None]
+    powers = np.polynomial.polynomial.polyvander(offsets / np.abs(offsets).max(axis=1, keepdims=True), 3)
+    weighted = (powers * (np.exp(-0.5 * (near / width) ** 2) * (wanted == columns))[..., None]).swapaxes(1, 2)
+    weights = (np.linalg.pinv(weighted @ powers, 1e-13, hermitian=True) @ weighted)[:, 0].astype(np.float32)
+    rows = np.repeat(np.arange(energy.size), near.size)
+    return scipy.sparse.csr_array((weights.ravel(), (rows, columns.ravel())), (energy.size,) * 2)
+
+
+def _fit_shapes(spectra: np.ndarray, teachers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The spectra in the principal components of `teachers` that rise above the noise, and which are fitted well."""
+    mean, count = teachers.mean(axis=0), teachers.shape[1]
+    centred = (teachers - mean).astype(float)
+    covariance = centred.T @ centred / len(teachers)
+    # What the other energies cannot predict of each energy is its noise.
+    noise = np.diag(np.linalg.inv(covariance + 1e-9 * np.eye(count) * (1 + np.trace(covariance)))) ** -0.5
+    variances, shapes = np.linalg.eigh(covariance / np.outer(noise, noise))
+    edge = 1.1 * np.median(variances) * (1 + np.sqrt(count / len(teachers))) ** 2  # Marchenko and Pastur's
+    kept = np.flatnonzero(variances > edge)[-MOST_SHAPES:]
+    shapes, trust = shapes[:, kept].astype(np.float32), (1 - (edge / variances[kept]) ** 2).astype(np.float32)
+    scaled = (spectra - mean) / noise.astype(np.float32)
+    fitted = (scaled @ shapes * trust) @ shapes.T
+    misfit = np.square(scaled - fitted).mean(axis=1)
+    return mean + fitted * noise.astype(np.float32), misfit < np.median(misfit) * (1 + 5 * np.sqrt(2 / count))
+
+
+class _Finder:
+    def __init__(self, energy: np.ndarray, within: tuple[float, float] | None, least_rise: float) -> None:
+        self.energy, self.least_rise = energy, least_rise
+        low, high = sorted(np.abs(within)) if within else (0, np.inf)
+        self.allowed = (np.abs(energy) >= low) & (np.abs(energy) <= high)
+        self.sides = np.flatnonzero(energy <= 0)[::-1], np.flatnonzero(energy >= 0)  # each from zero outwards
+        ends = min(-energy[0], energy[-1]) * np.linspace(0.85, 1, 7)
+        lower, upper, share = bracket(energy, np.r_[ends, -ends])
+        weights = np.repeat([1, -1], ends.size) / (2 * ends.sum())
+        self.tilt = np.bincount(np.r_[lower, upper], np.r_[weights * (1 - share), weights * share], energy.size)
+        # A spline's slope hangs on the nearest points only, so a few combs of points give all their weights.
+        points = np.arange(energy.size)[:, None]
+        near = points + np.arange(-TAPS // 2 + 1, TAPS // 2 + 1)
+        combs = scipy.interpolate.CubicSpline(energy, points % TAPS == np.arange(TAPS))(energy, 1)
+        self.near = near.clip(0, energy.size - 1)
+        self.slopes = np.take_along_axis(combs, near % TAPS, axis=1) * (near == self.near)
+
+    def peaks(self, spectra: np.ndarray, smoother: "scipy.sparse.csr_array | None" = None) -> np.ndarray:
+        found = np.empty((len(spectra), 2))
+        size = max(CHUNK_VALUES // self.energy.size, 1)
+        for start in range(0, len(spectra), size):
+            block = np.ascontiguousarray(spectra[start : start + size].T)
+            block = block if smoother is None else smoother @ block
+            block = block - np.outer(self.energy.astype(np.float32), self.tilt.astype(np.float32) @ block)
+            found[start : start + size] = np.transpose([self._peak(block, side) for side in self.sides])
+        return found
+
+    def _peak(self, block: np.ndarray, side: np.ndarray) -> np.ndarray:
+        half, each = block[side], np.arange(block.shape[1])
+        inner, outer = half.copy(), half.copy()
+        for index in range(1, len(half)):  # far quicker than np.minimum.accumulate
+            np.minimum(inner[index], inner[index - 1], out=inner[index])
+            np.minimum(outer[-1 - index], outer[-index], out=outer[-1 - index])
+        rise, fall = (half - inner)[1:-1], (half - outer)[1:-1]
+        is_top = (half[1:-1] > half[:-2]) & (half[1:-1] >= half[2:]) & self.allowed[side[1:-1], None]
+        prominence = np.minimum(rise, fall) * (is_top & (rise > self.least_rise))
+        best = prominence.argmax(axis=0)
+        return np.where(prominence[best, each] > 0, self._summit(block, side[1 + best]), np.nan)
+
+    def _summit(self, block: np.ndarray, top: np.ndarray) -> np.ndarray:
+        """The maximum of the cubic spline beside each spectrum's highest point."""
+        each = np.arange(top.size)
+
+        def slope(point: np.ndarray) -> np.ndarray:
+            return np.einsum("ij,ij->i", self.slopes[point], block[self.near[point], each[:, None]])
+
+        left = top - (slope(top) < 0)
+        step = self.energy[left + 1] - self.energy[left]
+        first, last = slope(left) * step, slope(left + 1) * step
+        climb = block[left + 1, each] - block[left, each]
+        square, cube = 3 * climb - 2 * first - last, first + last - 2 * climb
+        share = first / np.maximum(np.sqrt(np.maximum(square**2 - 3 * cube * first, 0)) - square, 1e-30)
+        return self.energy[left] + step * share.clip(0, 1)

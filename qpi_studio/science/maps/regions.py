@@ -1,0 +1,53 @@
+"""Drawn regions of a map, and means over groups of pixels."""
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.science.cleanup.masks import inside_polygons
+
+
+def outline(corners: ArrayLike) -> np.ndarray:
+    """The closed outline, as rows of (x, y). Two corners span a rectangle."""
+    points = np.asarray(corners, dtype=float)
+    if len(points) == 2:
+        points = np.c_[points[[0, 1, 1, 0], 0], points[[0, 0, 1, 1], 1]]
+    return np.concatenate([points, points[:1]])
+
+
+def region_mask(x: np.ndarray, y: np.ndarray, corners: ArrayLike) -> np.ndarray:
+    """(y, x): the pixels within a polygon, within the rectangle of two corners, or under a single point."""
+    path = outline(corners)
+    if len(path) > 2:
+        inside = inside_polygons(x, y, [path[:-1].tolist()])
+    else:
+        inside = np.outer(_under(y, path[0, 1]), _under(x, path[0, 0]))
+    if not inside.any():
+        raise QpiStudioError("The region holds no pixel of the map.")
+    return inside
+
+
+def _under(axis: np.ndarray, place: float) -> np.ndarray:
+    distance = np.abs(axis - place)
+    return (np.arange(axis.size) == distance.argmin()) & (axis.size == 1 or distance.min() <= axis[1] - axis[0])
+
+
+def group_means(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The mean spectra (group, energy) and their standard errors, for pixels in groups from 0 up; −1 is in none."""
+    means, errors = np.full((2, count, len(values)), np.nan)
+    for index, layer in enumerate(values):
+        used = (groups >= 0) & np.isfinite(layer)
+        labels, samples = groups[used], layer[used].astype(float)
+        sizes = np.bincount(labels, minlength=count)
+        np.divide(np.bincount(labels, samples, count), sizes, out=means[:, index], where=sizes > 0)
+        squares = np.bincount(labels, np.square(samples - means[labels, index]), count)
+        np.divide(squares, sizes * (sizes - 1.0), out=errors[:, index], where=sizes > 1)
+    return means, np.sqrt(errors)
+
+
+def value_groups(image: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Each pixel's group among `count` equally wide ranges of value, and their edges. Outliers are in none."""
+    low, high = np.quantile(image[np.isfinite(image)].astype(float), (0.005, 0.995))
+    edges = np.linspace(low, high, count + 1)
+    groups = np.searchsorted(edges[1:-1], image, side="right")
+    return np.where((image >= edges[0]) & (image <= edges[-1]), groups, -1), edges

@@ -1,0 +1,115 @@
+"""Where each pixel of one topograph lies in another of the same area.
+
+A lattice matches itself in many places, so the images are first matched without their atoms, on defects and other
+landmarks. The atoms then sharpen that match.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import scipy
+
+from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.science.defects.background import Background, main_components
+from qpi_studio.science.maps.correlation import coefficient, cross_correlation
+from qpi_studio.science.maps.modulation import local_mean
+
+LEAST_OVERLAP = 0.25  # of the smaller image
+SIGNIFICANT = 6.0  # standard errors of the landmarks' correlation; the best of all shifts reaches about 4 by chance
+LEAST_MATCH = 0.3
+MOST_SAMPLES = 200**2
+
+
+class RegistrationError(QpiStudioError):
+    """The two images do not show the same place."""
+
+
+@dataclass(frozen=True, eq=False)
+class Match:
+    places: np.ndarray  # (2, y, x): the column and row in the moving image of each pixel of the fixed one
+    likeness: float  # the correlation of the landmarks
+
+
+def register(
+    fixed: np.ndarray,
+    moving: np.ndarray,
+    matrix: np.ndarray,
+    *,
+    order: int = 1,
+    tick: Callable[[], None] = lambda: None,
+) -> Match:
+    """Match two images, whatever their shift.
+
+    Parameters
+    ----------
+    matrix : takes a step (x, y) in pixels of `fixed` to one in pixels of `moving`; right to a few per cent or degrees
+    order : the degree of the polynomial that corrects it: 0 only shifts, 1 is affine and 2 or 3 follow creep
+    """
+    if min(*fixed.shape, *moving.shape) < 16:
+        raise RegistrationError("Registration takes maps of at least 16 × 16 pixels.")
+    scale, slow = float(np.sqrt(abs(np.linalg.det(matrix)))), max(min(fixed.shape) / 12, 3)
+    (fixed_all, fixed_marks), (moving_all, moving_marks) = _details(fixed, slow), _details(moving, slow * scale)
+    places = _best_shift(local_mean(fixed_marks, 1.5), local_mean(moving_marks, 1.5 * scale), matrix)
+    stages = [(fixed_marks, moving_marks, 3.0, min(order, 1)), (fixed_marks, moving_marks, 1.2, order)]
+    for one, other, blur, degree in (*stages, (fixed_all, moving_all, 0.7, order)):
+        places = _refined(local_mean(one, blur), local_mean(other, blur * scale), places, degree, tick)
+    likeness, error = coefficient(local_mean(fixed_marks, 1.2), _read(local_mean(moving_marks, 1.2 * scale), places))
+    if not (likeness > LEAST_MATCH and likeness * (1 - likeness**2) > SIGNIFICANT * error - 1e-9):
+        raise RegistrationError(
+            f"The two pictures share too few landmarks to be matched: at best they correlate at {likeness:.2f}."
+        )
+    return Match(places, likeness)
+
+
+def _details(image: np.ndarray, slow_px: float) -> tuple[np.ndarray, np.ndarray]:
+    """The image without its slow background, and that without its lattice."""
+    if not len(flat := main_components(image[None])):
+        raise RegistrationError("One of the two pictures is flat, so they cannot be matched.")
+    whole = flat[0] * np.sign(np.nansum(flat[0] * (image - np.nanmean(image, dtype=float))))
+    marks = np.where(np.isfinite(whole), Background(whole[None]).remove(whole), np.nan)
+    return whole - local_mean(whole, slow_px), marks - local_mean(marks, slow_px)
+
+
+def _read(image: np.ndarray, places: np.ndarray) -> np.ndarray:
+    return scipy.ndimage.map_coordinates(image, places[::-1], order=1, cval=np.nan)
+
+
+def _best_shift(fixed: np.ndarray, moving: np.ndarray, matrix: np.ndarray) -> np.ndarray:
+    corners = np.linalg.solve(matrix, np.array([[0, 1, 0, 1], [0, 0, 1, 1]]) * (np.array(moving.shape)[::-1, None] - 1))
+    low, size = corners.min(axis=1), np.ptp(corners, axis=1).round().astype(int) + 1
+    if size.prod() > 50 * fixed.size:
+        raise RegistrationError("The other map is far larger than this one. Crop it to the same area first.")
+
+    def places(shape: tuple[int, ...], start: np.ndarray) -> np.ndarray:
+        return np.tensordot(matrix, np.indices(shape)[::-1] + start[:, None, None], 1)
+
+    turned = _read(moving, places((size[1], size[0]), low))
+    reach = np.maximum(fixed.shape, turned.shape)
+    likeness, overlap = cross_correlation(fixed, turned, (reach[0], reach[1]))
+    enough = overlap >= LEAST_OVERLAP * min(np.isfinite(fixed).sum(), np.isfinite(turned).sum())
+    best = np.unravel_index(np.nan_to_num(likeness * np.sqrt(np.abs(overlap)) * enough).argmax(), overlap.shape)
+    return places(fixed.shape, low + (best - reach)[::-1])
+
+
+def _refined(
+    fixed: np.ndarray, moving: np.ndarray, places: np.ndarray, order: int, tick: Callable[[], None]
+) -> np.ndarray:
+    """Gauss-Newton steps on a polynomial correction to the places."""
+    y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in fixed.shape), indexing="ij")
+    terms = np.array([x**i * y**j for i in range(order + 1) for j in range(order + 1 - i)])
+    slopes = np.gradient(moving)[::-1]
+    used = np.random.default_rng(0).permutation(fixed.size)[:MOST_SAMPLES]
+    target, basis = fixed.ravel()[used], terms.reshape(len(terms), -1)[:, used]
+    for _ in range(25):
+        tick()
+        seen, *gradient = (_read(image, places.reshape(2, -1)[:, used]) for image in (moving, *slopes))
+        design = np.concatenate([gradient[0] * basis, gradient[1] * basis, [seen, np.ones_like(seen)]])
+        if (known := np.isfinite(design).all(axis=0) & np.isfinite(target)).sum() < 10 * len(design):
+            break
+        solution = np.linalg.lstsq(design[:, known] @ design[:, known].T, design[:, known] @ target[known])[0]
+        step = np.tensordot(solution[:-2].reshape(2, -1) / (solution[-2] or 1.0), terms, 1)
+        places = places + step / max(np.abs(step).max() / 3, 1)
+        if np.abs(step).max() < 0.01:
+            break
+    return places

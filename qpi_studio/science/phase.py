@@ -1,0 +1,18 @@
+"""Signals that compare the transform at +E with that at −E, and so feel the sign of a gap."""
+
+import numpy as np
+
+
+def antisymmetrised(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """HAEM's Re g(q, +E) − Re g(q, −E). The origin must lie on a defect."""
+    return above.real - below.real
+
+
+def phase_referenced(above: np.ndarray, below: np.ndarray) -> np.ndarray:
+    """|g(q, −E)| cos(θ(q, −E) − θ(q, +E)). The defects' positions cancel, so any origin will do."""
+    return np.where(above == 0, np.float32(0), (below * np.exp(-1j * np.angle(above))).real)
+
+
+def one_sidedness(signal: np.ndarray) -> float:
+    """The mean over the mean size: ±1 for a signal that keeps its sign, and near 0 for one that changes it."""
+    return float(signal.sum() / (np.abs(signal).sum() or 1.0))

@@ -1,0 +1,129 @@
+"""Small simulators with known answers, which share no code with the package."""
+
+import numpy as np
+import scipy
+
+import qpi_studio as qs
+
+
+def _ripples(x, y, t, decay, phase=0.0):
+    r = np.hypot(x, y)
+    return np.cos((0.7 + 0.7 * t) * r + phase) * np.exp(-r / decay) / np.sqrt(1 + r)
+
+
+def _friedel(x, y, t):
+    kr = (0.25 + 0.3 * t + 0.004j) * np.hypot(np.hypot(x, y), 0.7)
+    return -np.imag((np.exp(1.6j) - 1) / 2j * scipy.special.hankel1(0, kr) ** 2) / (1 + 0.1 * np.abs(np.log(kr.real)))
+
+
+def _clover(x, y, t):
+    """Zero at its centre."""
+    r = np.hypot(x, y)
+    return np.cos(4 * np.arctan2(y, x)) * (1 - np.exp(-((r / 3) ** 4))) * np.cos((0.8 + 0.5 * t) * r) * np.exp(-r / 7)
+
+
+def _spots(x, y, t):
+    q = 0.6 + 0.8 * t
+    waves = np.cos(q * x) + np.cos(q * y) - 0.7 * np.cos(1.5 * x) * np.cos(1.5 * y)
+    return waves * np.exp(-np.hypot(x, y) / 6)
+
+
+# The change round one defect, at offsets (x, y) in pixels and an energy t from 0 to 1.
+SHAPES = {
+    "bright": lambda x, y, t: _ripples(x, y, t, 10),
+    "dark": lambda x, y, t: -_ripples(x, y, t, 10),
+    "changing sign": lambda x, y, t: _ripples(x, y, t, 10, 4 * t),
+    "hollow": lambda x, y, t: _ripples(x, y, t, 15, np.pi / 2),
+    "wide": lambda x, y, t: _ripples(x, y, t, 40, 1 + t),
+    "friedel": _friedel,
+    "clover": _clover,
+    "spots": _spots,
+    "blob": lambda x, y, t: (1 + t) * np.exp(-(x * x + y * y) / 18),
+    "point": lambda x, y, t: (t - 0.3) * np.exp(-(x * x + y * y) / 1.2),
+}
+
+
+def defect_map(shape, *, size=192, count=40, layers=7, noise=0.2, periodic=False, atoms=0.0, vary=0.0, seed=0):
+    """The cube in 0.2 nm pixels, the defects in it in nm, and the true signed pattern (energy, qy, qx).
+
+    `noise` and `atoms` are multiples of the ripples' rms. Unless it is periodic, defects also lie outside the frame.
+    """
+    rng, (ny, nx) = np.random.default_rng(seed), np.broadcast_to(size, 2)
+    frame = np.array([nx, ny])
+    places = rng.uniform(0, 1, (count, 2)) * (frame - 1)
+    around = rng.uniform(-0.25, 1.25, (round(2.25 * count), 2))
+    outside = around[((around < 0) | (around > 1)).any(axis=1)] * frame
+    sources = places if periodic or count == 1 else np.r_[places, outside]
+    strengths = 1 + vary * rng.uniform(-1, 1, len(sources))
+    cy, cx = (ny, nx) if periodic else (2 * ny, 2 * nx)
+    y, x = np.fft.fftfreq(cy, 1 / cy)[:, None], np.fft.fftfreq(cx, 1 / cx)
+    single = np.array([SHAPES[shape](x, y, t) for t in (np.linspace(0, 1, layers) if layers > 1 else [0.5])])
+    along_x, along_y = (
+        np.exp(-2j * np.pi * np.outer(p, np.fft.fftfreq(n))) for p, n in zip(sources.T, (cx, cy), strict=True)
+    )
+    maps = scipy.fft.ifft2(scipy.fft.fft2(single) * ((along_y.T * strengths) @ along_x)).real[:, :ny, :nx]
+    rows, columns = np.ogrid[:ny, :nx]
+    lattice = np.cos(1.9 * columns + 0.5 * rows + 1) + np.cos(1.9 * rows - 0.5 * columns)
+    maps = maps + maps.std() * (10 + atoms * lattice + noise * rng.standard_normal(maps.shape))
+    own = single[
+        :, np.fft.fftfreq(ny, 1 / ny).round().astype(int)[:, None], np.fft.fftfreq(nx, 1 / nx).round().astype(int)
+    ]
+    truth = np.fft.fftshift(scipy.fft.fft2(own, norm="forward").real, (1, 2))
+    cube = qs.Cube.from_array(1e-9 * maps, np.linspace(-0.03, 0.03, layers), 0.2, unit="S", name="dI/dV")
+    return cube, 0.2 * places, 1e-9 * truth
+
+
+def correlation(found, truth):
+    """The mean over layers."""
+    return float(np.mean([np.corrcoef(a.ravel(), b.ravel())[0, 1] for a, b in zip(found, truth, strict=True)]))
+
+
+def distances(places, found):
+    """From each place to the nearest one found."""
+    return scipy.spatial.distance.cdist(places, found).min(axis=1)
+
+
+def smooth_field(shape, width_px, seed=0):
+    """Random, with zero mean and unit variance."""
+    field = scipy.ndimage.gaussian_filter(np.random.default_rng(seed).standard_normal(shape), width_px, mode="wrap")
+    return (field - field.mean()) / field.std()
+
+
+def dynes(energy, gap, gamma, pairing="s", kelvin=0.0):
+    """By brute force: sums over the Fermi surface's angle and over the thermal window."""
+    kt = 8.617333e-5 * kelvin
+    shifts = np.linspace(-12, 12, 241) if kelvin else np.zeros(1)
+    weights = 1 / np.cosh(shifts / 2) ** 2
+    z = (energy[:, None] + kt * shifts + 1j * gamma)[..., None]
+    gaps = gap * (np.cos((np.arange(120) + 0.5) * np.pi / 240) if pairing == "d" else np.ones(1))
+    return np.abs((z / np.sqrt(z * z - gaps**2)).real).mean(axis=-1) @ weights / weights.sum()
+
+
+def _peaks(profile):
+    return lambda e, gap: 0.3 + 0.7 * np.minimum(np.abs(e) / gap, 1) ** 2 + profile(e - gap) + 0.7 * profile(e + gap)
+
+
+# Spectra of about unit height, against energy and gap in volts.
+GAPS = {
+    "s wave": lambda e, gap: dynes(e, gap, 0.002),
+    "sharp s wave": lambda e, gap: dynes(e, gap, 0.0007),
+    "d wave": lambda e, gap: dynes(e, gap, 0.0015, "d"),
+    "broad d wave": lambda e, gap: dynes(e, gap, 0.15 * gap, "d"),
+    "lorentzians": _peaks(lambda e: 1 / (1 + (e / 0.004) ** 2)),
+    "gaussians on a V": lambda e, gap: 0.2 + 25 * np.abs(e) + np.exp(-0.5 * ((np.abs(e) - gap) / 0.004) ** 2),
+    "sloping": lambda e, gap: dynes(e, gap, 0.002, "d") * (1 - 5 * e) - 4 * e,
+}
+EVEN = np.linspace(-0.06, 0.06, 81)
+UNEVEN = np.r_[np.arange(-0.08, -0.036, 0.004), np.arange(-0.036, 0.036, 0.0015), np.arange(0.036, 0.061, 0.003)]
+
+
+def gap_map(spectrum, *, size=64, energy=EVEN, noise=0.05, spread=0.004, seed=0):
+    """The cube, its gap parameter, and half the distance between the maxima of each noiseless spectrum."""
+    gap = 0.02 + spread * np.clip(smooth_field((size, size), 2, seed), -2.5, 2.5)
+    levels, fine = np.linspace(0.0095, 0.0305, 85), np.linspace(0.7, 1.5, 161)
+    clean = scipy.interpolate.CubicSpline(levels, [spectrum(energy, level) for level in levels])(gap)
+    tops = [np.mean([fine[spectrum(side * fine * g, g).argmax()] for side in (-1, 1)]) * g for g in levels[::6]]
+    gain = 1 + 0.1 * smooth_field((size, size), 3, seed + 1)[..., None]
+    values = gain * clean + noise * np.random.default_rng(seed).standard_normal(clean.shape)
+    cube = qs.Cube.from_array(1e-9 * np.moveaxis(values, -1, 0), energy, 0.2, unit="S", name="dI/dV")
+    return cube, gap, np.polyval(np.polyfit(levels[::6], tops, 2), gap)
