@@ -2,8 +2,10 @@
 
 import hashlib
 import re
+import time
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -15,12 +17,21 @@ from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.channels import assign_roles, split_unit
-from qpi_studio.io.files import naming
+from qpi_studio.io.files import naming, read_text
 from qpi_studio.io.header import check_size
 from qpi_studio.io.nanonis_spectrum import Spectrum, plain_reader, read_spectrum
 from qpi_studio.io.placement import place_freely
 
 TOPOGRAPHY = "Tip height (m)"
+WRITING_S, FINISHED_S = 10, 12 * 3600  # how long a file may take to write, and a measurement may pause
+
+
+@dataclass(frozen=True, eq=False)
+class _Spectra:
+    files: list[Path]
+    first: Spectrum
+    values: np.ndarray  # (channel, ascending sweep, file)
+    places: np.ndarray  # rows of (X, Y, Z) in metres
 
 
 def spectra_in(folder: Path) -> list[Path]:
@@ -34,9 +45,46 @@ def spectra_in(folder: Path) -> list[Path]:
 
 def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measurement:
     """Spectra on one sweep: a cube if their positions form a grid, else scattered points."""
-    first = read_spectrum(files[0])
+    return _measurement(_gather(list(files), path, progress), path)
+
+
+def read_folder(folder: Path, progress: Progress) -> Measurement:
+    """All the spectra in a folder. If they are recent, the measurement can grow by those that follow."""
+    return _growing(_gather(spectra_in(folder), folder, progress), folder)
+
+
+def _growing(spectra: _Spectra, folder: Path) -> Measurement:
+    def grow(old: Measurement, progress: Progress) -> Measurement:
+        files = spectra_in(folder)
+        if files[-1] != spectra.files[-1] and _is_half_written(files[-1], spectra.first):
+            files.pop()
+        if files == spectra.files or not files:
+            return old
+        earlier = spectra if files[: len(spectra.files)] == spectra.files else None
+        new = _growing(_gather(files, folder, progress, earlier), folder)
+        return new.with_roles(**{role: name for role, name in old.roles.items() if name in new.readers})
+
+    measurement = _measurement(spectra, folder)
+    return replace(measurement, grow=grow) if _age_s(spectra.files[-1]) < FINISHED_S else measurement
+
+
+def _age_s(file: Path) -> float:
+    with naming(file):
+        return time.time() - file.stat().st_mtime
+
+
+def _is_half_written(file: Path, first: Spectrum) -> bool:
+    if _age_s(file) > WRITING_S:
+        return False
+    try:
+        return not read_text(file).endswith("\n") or len(read_spectrum(file).table) < len(first.table)
+    except FileError:
+        return True
+
+
+def _measurement(spectra: _Spectra, path: Path) -> Measurement:
+    files, first, values, places = spectra.files, spectra.first, spectra.values, spectra.places
     sweep = np.sort(first.table[:, 0])
-    values, places = _gather(files, first, partial(progress, message=f"Reading {path.name}"), path)
     positions, heights = np.ascontiguousarray(1e9 * places[:, :2]), places[None, :, 2].copy()
     placement = place_freely(positions)
     sweep_name, sweep_unit = split_unit(first.columns[0].replace(" calc", ""))
@@ -72,17 +120,18 @@ def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measu
     return Measurement(readers, tuple(channels), roles, digest.hexdigest(), path, first.header.entries, facts)
 
 
-def _gather(
-    files: Sequence[Path], first: Spectrum, progress: Callable[[float], None], path: Path
-) -> tuple[np.ndarray, np.ndarray]:
-    """Values indexed (channel, ascending sweep, file), and rows of (X, Y, Z) in metres."""
+def _gather(files: list[Path], path: Path, progress: Progress, earlier: _Spectra | None = None) -> _Spectra:
+    """Read the files, but for the leading ones that `earlier` holds."""
+    first, known = (earlier.first, len(earlier.files)) if earlier else (read_spectrum(files[0]), 0)
     sweep = np.sort(first.table[:, 0])
     tolerance = 1e-5 * np.abs(sweep).max()
     check_size(path, len(files), 1, sweep.size)
     values, places = np.empty((len(first.columns) - 1, sweep.size, len(files)), np.float32), np.empty((len(files), 3))
-    read_plain, sweeps = plain_reader(first), defaultdict(list)
-    for number, file in enumerate(files):
-        progress(number / len(files))
+    if earlier:
+        values[:, :, :known], places[:known] = earlier.values, earlier.places
+    read_plain, sweeps = plain_reader(first), defaultdict(list, {(True, _described(sweep)): files[:known]})
+    for number, file in enumerate(files[known:], known):
+        progress(number / len(files), f"Reading {path.name}")
         table, places[number] = read_plain(file) or _like(read_spectrum(file), first)
         if np.isnan(places[number, :2]).any():
             if len(files) > 1:
@@ -103,7 +152,7 @@ def _gather(
             f"the spectra lie on different axes of {first.columns[0]}: {listed}{'; and more' * (len(groups) > 6)}."
             f"{alike} Open only those that belong together.",
         )
-    return values, places
+    return _Spectra(files, first, values, places)
 
 
 def _like(spectrum: Spectrum, first: Spectrum) -> tuple[np.ndarray, list[float]]:

@@ -27,7 +27,7 @@ from qpi_studio.science.sparse.patterns import random_pixels
 from qpi_studio.science.sparse.reconstruction import Layers, ripple_variance
 from qpi_studio.science.sparse.sampling import Sampling, to_maps
 from qpi_studio.science.sparse.validation import split_folds
-from tests.shared import CORPUS
+from tests.shared import CORPUS, SHARED
 from tests.sparse.maps import write_spectra
 
 GAP = 1e-4  # every solver must come this close to the lowest objective
@@ -155,6 +155,8 @@ def accuracy_cases():
         layer = qs.load(CORPUS / "scan_v45_atomic_down.sxm").topography.values
         maps = {"FeSe dI/dV": fese, "Cu(111) waves": copper, "Standing waves": waves, "Hexagonal layer": layer}
         yield from ((f"{name}, real", values, values) for name, values in maps.items())
+        exact = np.load(SHARED / "bench" / "dwave" / "set1.npz")["ldos"][15:45].astype(np.float32)
+        yield "many-impurity, 30 layers", exact, exact
     for name, pixels, layers in (("surface-state", 192, 25), ("cuprate", 192, 21), ("multi-band", 192, 21)):
         clean = simulated(name, pixels=pixels, layers=layers).values
         spread = np.sqrt(ripple_variance(clean))[:, None, None]

@@ -53,7 +53,7 @@ def test_rehearse_plan_measure_and_reconstruct(window, dialog, tmp_path, monkeyp
 
     save_workspace(window.studio.document.snapshot(), tmp_path / "work.qpis")
     reopened, notes = open_workspace(tmp_path / "work.qpis")
-    stage = reopened.store.analyse(reopened.entries[1]).last
+    stage = reopened.store.analyse(reopened.entries[1]).last.history()[1]
     assert not notes and stage.is_done and stage.report.summary() == dialog.reconstruct.report.summary.text()
 
 

@@ -80,9 +80,9 @@ def test_pure_noise_is_not_enough_and_gains_no_features(method):
 
 def test_symmetry_helps_when_asked_for_and_is_not_assumed():
     def quality(truth, fraction, **settings):
-        return decibels(run(cube_of(truth), Subsample(fraction=fraction), Reconstruct(**settings))[0].values, truth)
+        return decibels(run(cube_of(truth), Subsample(fraction=fraction), Reconstruct(folds=5, **settings))[0].values, truth)
 
-    ring = ring_maps(96, [22], width=0.6)
+    ring = ring_maps(96, [30], width=0.6)
     assert quality(ring, 0.025, symmetry="isotropic") > quality(ring, 0.025) + 0.3
     oval = ring_maps(64, [9], stretch=2.2)
     assert quality(oval, 0.2) > quality(oval, 0.2, symmetry="C4v") + 1

@@ -10,9 +10,11 @@ from hypothesis import strategies as st
 import qpi_studio as qs
 from qpi_studio.cli.main import main
 from qpi_studio.data.cube import Frame
+from qpi_studio.data.progress import silent
 from qpi_studio.export.batch import save_cube
 from qpi_studio.export.sparse import save_pattern
 from qpi_studio.io.nanonis_spectrum import plain_reader, read_spectrum
+from qpi_studio.io.spectra_folder import read_folder
 from qpi_studio.pipeline.sparse_plan import Plan
 from qpi_studio.pipeline.sparse_rehearsal import KNOWN, REGISTERED, UNCORRECTED, Rehearsal
 from qpi_studio.pipeline.steps.sparse import Reconstruct
@@ -159,6 +161,23 @@ def test_spectra_on_other_bias_axes_are_named(tmp_path):
         qs.FileError, match=r"and 2 more \(3 points.*point1\.dat \(3 points from 0\.02.*point9\.dat \(2"
     ):
         qs.load(tmp_path)
+
+
+def test_a_folder_grows_by_its_new_files_once_they_are_whole(tmp_path):
+    values, positions = np.random.default_rng(0).random((3, 9)), np.random.default_rng(1).random((9, 2))
+    write_spectra(tmp_path, values[:, :5], BIAS, positions[:5])
+    old = read_folder(tmp_path, silent).with_roles(conductance="Current (A)")
+    assert old.grown() is old
+    write_spectra(tmp_path, values[:, 5:], BIAS, positions[5:], first=6)
+    last, oldest = tmp_path / "point9.dat", tmp_path / "point2.dat"
+    whole, second = last.read_bytes(), oldest.read_bytes()
+    last.write_bytes(whole[:-6])
+    oldest.write_bytes(b"not read again")
+    newer = old.grown()
+    np.testing.assert_allclose(newer.conductance.values, values[:, :8], rtol=1e-6)
+    last.write_bytes(whole)
+    oldest.write_bytes(second)
+    assert newer.grown().fingerprint == qs.load(tmp_path).fingerprint
 
 
 def test_the_quick_reader_agrees_with_the_careful_one_or_stands_back(tmp_path):

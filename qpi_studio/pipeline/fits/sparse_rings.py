@@ -97,7 +97,7 @@ class TwoRings(Fit):
     q_max: float | None = setting(None, "Largest q", "Empty goes to the nearest edge.", unit="rad/nm", gt=0)
 
     def run(self, analysis: "Analysis", progress: Progress) -> TwoRingsReport:
-        return self.of(analysis.q, progress)
+        return self.of(analysis.magnitude("q"), progress)
 
     def of(self, q: Cube, progress: Progress = silent) -> TwoRingsReport:
         """Fit a q-space cube."""

@@ -130,12 +130,12 @@ class _Block:
             self.progress(0.05 + 0.95 * float(done.mean()), "Reconstructing all energies together", preview)
 
         _run_together([*(partial(solve_group, group) for group in groups), *[solve_lasso] * compare], watch)
-        for index, weights, measured in zip(self.members, basis, self.measured, strict=True):
+        guesses = basis @ predicted
+        faded = trust(self.measured, guesses).astype(np.float32)[:, None] * basis
+        for index, weights, measured, guess in zip(self.members, faded, self.measured, guesses, strict=True):
             self.progress(1.0, "Reconstructing all energies together")
-            guess = weights @ predicted
             self.result.score(index, measured, guess)
-            image = np.tensordot(trust(measured, guess) * weights, maps, 1)
-            self.result.maps[index] = self.layers.restored(index, image)
+            self.result.maps[index] = self.layers.restored(index, np.tensordot(weights, maps, 1))
 
     def _leading(self, folds: list[np.ndarray], points: float, component_count: float) -> list[np.ndarray]:
         """As many folds as hold out this many points, if they are affordable, and at least one."""

@@ -18,13 +18,17 @@ WORTHWHILE = 0.015  # the fall in held-out error for which one more round is run
 
 @dataclass(frozen=True)
 class Learned:
-    """The round that predicted the held-out points best."""
+    """One round, and how it predicted the held-out points."""
 
     spectrum: Spectrum
     coupling: float
-    rounds: int
     predicted: np.ndarray  # (component, point), NaN for points in no fold
-    error: float
+    misses: np.ndarray  # the squared error at each held-out point
+
+    def beats(self, other: "Learned") -> bool:
+        """By more than a standard error, since a few hundred held-out points often mislead by less."""
+        gain = other.misses - self.misses
+        return bool(gain.mean() > gain.std() / np.sqrt(gain.size))
 
 
 def learn(
@@ -49,27 +53,26 @@ def learn(
     parts = [(values[:, ~fold], sampling.subset(~fold), sampling.subset(fold)) for fold in folds]
     unbiased = [train.adjoint(known) / np.float32(train.fraction) for known, train, _ in parts]
 
-    def attempt(spectra: list[Spectrum], coupling: float, rounds: int) -> tuple[Learned, list[np.ndarray], np.ndarray]:
+    def attempt(spectra: list[Spectrum], coupling: float) -> tuple[Learned, list[np.ndarray], np.ndarray]:
         predicted, following = np.full(values.shape, np.nan, np.float32), []
         for spectrum, (known, train, test), fold in zip(spectra, parts, folds, strict=True):
             estimate = wiener_estimate(known, train, spectrum, coupling=coupling, tick=tick)
             predicted[:, fold] = test.forward(estimate.signal)
             following.append(estimate.unbiased)
-        error = float(np.mean((predicted - values)[:, held_out] ** 2))
-        return Learned(spectra[0], coupling, rounds, predicted, error), following, estimate.signal
+        misses = np.mean((predicted - values)[:, held_out] ** 2, axis=0)
+        return Learned(spectra[0], coupling, predicted, misses), following, estimate.signal
 
-    best, couplings = None, COUPLINGS[:1]
+    best, coupling = None, COUPLINGS[0]
     for rounds in range(1, most_rounds + 1):
         spectra = [learn_spectrum(estimate, covariance, smoother, tick) for estimate in unbiased]
-        if rounds == FEWEST_ROUNDS and len(values) > 1:
-            couplings = COUPLINGS
-        attempts = (attempt(spectra, coupling, rounds) for coupling in couplings)
-        now, unbiased, signal = min(attempts, key=lambda result: result[0].error)
+        now, unbiased, signal = attempt(spectra, coupling)
+        for other in COUPLINGS[1:] if rounds == FEWEST_ROUNDS and len(values) > 1 else ():
+            if (rival := attempt(spectra, other))[0].beats(now):
+                now, unbiased, signal = rival
         show(rounds, signal)
-        couplings, before = [now.coupling], best.error if best else np.inf
-        # The first round is always poorer than the next; only chance can make it score better.
-        best = now if best is None or rounds == 2 or now.error < best.error else best
-        if rounds >= FEWEST_ROUNDS and not now.error < (1 - WORTHWHILE) * before:
+        coupling, before = now.coupling, best.misses.mean() if best else np.inf
+        best = best if best and best.beats(now) else now
+        if rounds >= FEWEST_ROUNDS and not now.misses.mean() < (1 - WORTHWHILE) * before:
             break
     assert best is not None
     return best

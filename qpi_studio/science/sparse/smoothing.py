@@ -19,7 +19,7 @@ from qpi_studio.science.symmetry import Group, symmetrizer
 Average = Callable[[np.ndarray], np.ndarray]
 Symmetry = Literal[Group, "isotropic"]
 # Gaussian widths in q pixels, along and across, and the direction.
-ROUND = [(width, width, 0.0) for width in (0.8, 1.6, 3.2, 7.0)]
+ROUND = [(width, width, 0.0) for width in (0.8, 1.6, 3.2, 7.0, 15.0)]
 LONG = [(4.0, 0.8, np.pi * turn / 4) for turn in range(4)]
 ARCS = [(1.0, 25.0), (2.5, 25.0)]  # about q = 0: the radial step in q pixels, and the angular width in degrees
 CIRCLES = [(step, np.inf) for step in (0.5, 1.0, 2.0, 4.0)]  # the only kernels of an isotropic spectrum
@@ -88,6 +88,10 @@ class Smoother:
         self.arcs = [arc_average(shape, pixel, *widths) for widths in (CIRCLES if isotropic else ARCS)]
         self.count = len(self.kernels) + len(self.arcs)
         self._neighbourhood = self._kernel(NEIGHBOURHOOD, NEIGHBOURHOOD, 0.0, blind=False)
+        spike = np.zeros((shape[0], shape[1] // 2 + 1), np.float32)
+        spike[shape[0] // 5, shape[1] // 4] = 1
+        narrowness = np.array([np.sum(each**2) for each in self.trials(spike, np.arange(self.count))])
+        self._handicap = np.minimum(3 * narrowness, 0.04)  # added to the loss, so that near ties go to the wider kernel
 
     def _kernel(self, along: float, across: float, angle: float, *, blind: bool = True) -> np.ndarray:
         y, x = np.ix_(*(np.fft.fftfreq(n) * n for n in self.shape))
@@ -118,8 +122,10 @@ class Smoother:
                 np.maximum(smoothed, 1, out=trial)
             # The Whittle likelihood: a power is exponentially distributed about its expected value.
             loss = np.stack([self.smooth(np.log(trial) + power / trial, self._neighbourhood) for trial in trials])
-            expected[index] = np.einsum("kyx,kyx->yx", preferences(loss), trials)
             total += loss[1:]
+            loss[1:] += self._handicap[:, None, None]
+            loss[0] += 0.01  # a faint, broad excess is more often real than not
+            expected[index] = np.einsum("kyx,kyx->yx", preferences(loss), trials)
         return Smoothed(np.maximum(expected, 1), total)
 
 

@@ -26,6 +26,15 @@ class Spectrum:
     peaks: np.ndarray  # the power of sharp peaks, such as Bragg peaks, which want no smoothing
     common: np.ndarray  # the components' signed amplitudes in their common mode
 
+    def on_higher_floor(self, factor: float) -> "Spectrum":
+        """The same total power, with `factor` times as much of it counted as noise."""
+        if factor == 1:
+            return self
+        shared = np.sum(self.common**2, axis=0)
+        separate, shared_left = (np.maximum((1 + power) / factor - 1, 0) for power in (self.separate, shared))
+        common = self.common * np.sqrt(shared_left / (shared + 1e-9))
+        return Spectrum(self.colour * factor**0.5, self.estimate / factor**0.5, separate, self.peaks / factor, common)
+
 
 def mix(matrix: np.ndarray, spectra: np.ndarray) -> np.ndarray:
     """A real matrix applied along the first axis of complex spectra."""
@@ -79,7 +88,8 @@ def _common_direction(
 ) -> np.ndarray:
     """The leading eigenvector of the components' covariance among the neighbours of each q."""
     count = len(white)
-    wanted = np.arange(1, smoother.count)  # the narrowest kernel holds too few samples for a covariance
+    use = np.einsum("kyx,yx->k", preferences(loss), separate.sum(axis=0))
+    wanted = np.flatnonzero(use >= 0.04 * use.sum())  # the other kernels would only cost time
     weights = preferences(loss[wanted])
     covariance = np.zeros((count, *separate.shape), np.float32)
     for first in range(count):

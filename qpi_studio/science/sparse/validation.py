@@ -5,6 +5,7 @@ import scipy
 
 SIGNIFICANCE = 0.01
 SMALLEST_GAIN = 0.01  # of the variance; less than this is no reconstruction, however many points confirm it
+REAL_SLOPE_SPREAD = 0.25
 
 
 def split_folds(count: int, *, folds: int, seed: int) -> list[np.ndarray]:
@@ -39,15 +40,23 @@ def is_enough(error: np.ndarray, p: np.ndarray) -> np.ndarray:
     return (p < SIGNIFICANCE) & (error < 1 - SMALLEST_GAIN)
 
 
-def trust(values: np.ndarray, predicted: np.ndarray) -> float:
-    """A factor from 0 to 1 that fades a prediction which the held-out points do not bear out.
+def trust(values: np.ndarray, predicted: np.ndarray) -> np.ndarray:
+    """For each row of (energy, point), a factor from 0 to 1 that fades what the held-out points do not bear out.
 
-    Without it, whatever was learned from noise would show as faint features in q space.
+    Without it, whatever was learned from noise would show as faint features in q space. The held-out values rise
+    with the prediction at a slope near 1 if it is real, and of 0 if not. The factor is the expected slope, where the
+    odds of a real one come from all layers together.
     """
     scored = np.isfinite(predicted + values)
-    values, predicted = values[scored].astype(float), predicted[scored].astype(float)
-    if not predicted.any():
-        return 0.0
-    slope = values @ predicted / (predicted @ predicted)
-    doubt = np.sqrt(np.mean((values - slope * predicted) ** 2) / (predicted @ predicted))
-    return float(np.clip(slope / (doubt + 1e-12) / 2 - 0.75, 0, 1))  # none at 1.5 standard errors, all at 3.5
+    values, predicted = np.where(scored, values, 0), np.where(scored, predicted, 0)
+    size = np.sum(predicted**2, axis=1, dtype=float) + 1e-20
+    slope = np.sum(values * predicted, axis=1) / size
+    misses = np.sum((values - slope[:, None].astype(np.float32) * predicted) ** 2, axis=1)
+    doubt = misses / np.maximum(scored.sum(axis=1), 1) / size + 1e-6  # the variance of the slope
+    spread = doubt + REAL_SLOPE_SPREAD**2
+    evidence = (slope**2 / doubt - (slope - 1) ** 2 / spread - np.log(spread / doubt)) / 2
+    share = 0.25
+    for _ in range(20):
+        is_real = scipy.special.expit(evidence + scipy.special.logit(share))
+        share = (is_real.sum() + 0.25) / (is_real.size + 1)
+    return is_real * np.clip(1 + (slope - 1) * REAL_SLOPE_SPREAD**2 / spread, 0, 1)

@@ -6,11 +6,11 @@ import numpy as np
 
 from qpi_studio.science.sparse.lasso import Tick
 from qpi_studio.science.sparse.sampling import OffGridSampling, Sampling, multiplicity
-from qpi_studio.science.sparse.spectrum import Spectrum, mix
+from qpi_studio.science.sparse.spectrum import Spectrum, mix, power_of
 
 LEAST_NOISE = 0.25  # of the aliasing floor's share at a point; less costs iterations and gains nothing
 TOLERANCE = 0.03  # of the estimate's own uncertainty
-CUTS = (0.0, 0.1, 0.2, 0.4, 0.8, 1.6, 3.2)
+RAISES = (1.0, 1.03, 1.06, 1.1, 1.2, 1.4, 1.8, 2.6, 4.2)  # of the floor
 
 
 @dataclass(frozen=True)
@@ -20,12 +20,11 @@ class Estimate:
 
 
 class _Prior:
-    """The covariance S = diagonal + common × commonᵀ at each q, with powers below `cut` faded out."""
+    """The covariance S = diagonal + common × commonᵀ at each q."""
 
-    def __init__(self, spectrum: Spectrum, coupling: float, cut: float) -> None:
-        separate, shared = spectrum.separate, np.sum(spectrum.common**2, axis=0)
-        self.diagonal = (1 - coupling) * separate**2 / (separate + (cut + 1e-9)) + spectrum.peaks
-        self.common = spectrum.common * np.sqrt(coupling * shared / (shared + (cut + 1e-9)))
+    def __init__(self, spectrum: Spectrum, coupling: float) -> None:
+        self.diagonal = (1 - coupling) * spectrum.separate + spectrum.peaks
+        self.common = coupling**0.5 * spectrum.common
         self._damping = 1 / (1 + self.diagonal)
         self._damped = self.common * self._damping
         self._norm = 1 / (1 + np.sum(self._damped * self.common, axis=0))
@@ -57,9 +56,11 @@ def wiener_estimate(
         From 0, where the components are independent, to 1, where at each q they are one mode.
     """
     fraction = sampling.fraction
-    # The points cannot determine more coefficients than their own number, so any excess was learned from noise.
-    for cut in CUTS:
-        prior = _Prior(spectrum, coupling, cut)
+    # The points cannot determine more coefficients than their own number, so any excess means too low a floor.
+    learned = spectrum
+    for factor in RAISES:
+        spectrum = learned.on_higher_floor(factor)
+        prior = _Prior(spectrum, coupling)
         freedom, axes = np.linalg.eigh(prior.freedom())
         if freedom.mean() < fraction:
             break
@@ -90,4 +91,11 @@ def wiener_estimate(
         next_pull, next_step = prior.split(residual)
         before, size = size, dot(residual, next_step)
         pull_step, step = next_pull + size / before * pull_step, next_step + size / before * step
-    return Estimate(mix(spectrum.colour, signal), mix(spectrum.colour, signal + pull + residual))
+    unbiased = _damped(signal + pull + residual, spectrum.estimate)
+    return Estimate(mix(spectrum.colour, signal), mix(spectrum.colour, unbiased))
+
+
+def _damped(new: np.ndarray, old: np.ndarray) -> np.ndarray:
+    """Meet the last round halfway once the noise has stopped falling: for a faint signal, the rounds overshoot."""
+    now, before = (float(np.median(power_of(each[:, ::3, ::3]))) for each in (new, old))
+    return new + 0.5 * min(now / (before or 1), 1) ** 2 * (old - new)
