@@ -4,66 +4,86 @@ python packaging/start.py demo      also any other arguments of qpi-studio
 python packaging/start.py test      further arguments go to pytest
 """
 
-import ctypes.util
+from __future__ import annotations  # so that an old Python gets as far as saying that it is too old
+
 import os
+import re
+import runpy
 import shutil
 import subprocess
 import sys
-import venv
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
 VERSIONS = ROOT / "packaging" / "tested-versions.txt"
-PYTHON = ROOT / ".venv" / ("Scripts/python.exe" if os.name == "nt" else "bin/python")
-QT_LIBRARIES = {
-    "EGL": "libegl1",
-    "GL": "libgl1",
-    "glib-2.0": "libglib2.0-0",
-    "dbus-1": "libdbus-1-3",
-    "fontconfig": "libfontconfig1",
-    "xkbcommon": "libxkbcommon0",
-    "xkbcommon-x11": "libxkbcommon-x11-0",
-    "xcb-cursor": "libxcb-cursor0",
-    "xcb-icccm": "libxcb-icccm4",
-    "xcb-keysyms": "libxcb-keysyms1",
-    "xcb-shape": "libxcb-shape0",
-}
+CPU_INDEX = "https://download.pytorch.org/whl/cpu"
+
+
+def program(environment: Path, name: str = "python") -> Path:
+    return environment / "Scripts" / f"{name}.exe" if os.name == "nt" else environment / "bin" / name
 
 
 def install_qt_libraries() -> None:
-    """Windows and macOS need none."""
-    missing = [package for name, package in QT_LIBRARIES.items() if not ctypes.util.find_library(name)]
-    if sys.platform != "linux" or not missing:
+    """Only Linux needs any. A failure stops nothing, since all commands but the window work without them."""
+    system = runpy.run_path(str(ROOT / "qpi_studio" / "gui" / "system.py"))
+    if not (missing := system["missing_libraries"]()):
         return
-    if not shutil.which("apt-get"):
-        sys.exit(f"Qt needs your distribution's counterparts of these Debian packages: {' '.join(missing)}")
-    print("Installing the system libraries that Qt needs:", *missing, flush=True)
-    apt = [*([] if os.geteuid() == 0 else ["sudo"]), "apt-get", "-qq"]
-    subprocess.run([*apt, "update"], check=True)
-    subprocess.run([*apt, "install", "-y", "fonts-dejavu-core", *missing], check=True)
+    command, as_root = system["install_command"](missing), ["sudo"] if os.geteuid() else []
+    if command and all(map(shutil.which, as_root)):
+        print("Installing the system libraries that Qt needs:", *as_root, *command, flush=True)
+        if command[0] == "apt-get":
+            subprocess.call([*as_root, "apt-get", "-qq", "update"])
+            command += ["-qq", "fonts-dejavu-core"]
+        if subprocess.call([*as_root, *command]) == 0:
+            return
+    print(system["advice"](missing), file=sys.stderr)
 
 
-def install(extras: str) -> None:
-    """Does nothing if the last installation was of the same requirements."""
-    stamp = ROOT / ".venv" / f"installed-{extras}.txt"
-    wanted = VERSIONS.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
-    if stamp.is_file() and stamp.read_bytes() == wanted:
+def install_cpu_torch(environment: Path) -> None:
+    """On Linux, PyPI's torch brings several GB of CUDA. A build of the tested version that is there already stays."""
+    version = re.findall(r"^torch==(\S+)", VERSIONS.read_text(encoding="utf-8"), re.MULTILINE)[0]
+    if sys.platform != "linux" or any(environment.glob(f"lib/*/site-packages/torch-{version}*.dist-info")):
         return
-    if not PYTHON.exists():
-        venv.create(ROOT / ".venv", with_pip=True)
-    subprocess.run([PYTHON, "-m", "pip", "install", "-c", VERSIONS, "-e", f"{ROOT}[{extras}]"], check=True)
-    stamp.write_bytes(wanted)
+    print("Installing the CPU build of torch (about 200 MB).", flush=True)
+    pip = [program(environment), "-m", "pip", "install", "--no-deps", "--retries=1", f"torch=={version}+cpu"]
+    # pip's own sources come first, since a lab may mirror the file.
+    if subprocess.run(pip, capture_output=True).returncode and subprocess.call([*pip, "--index-url", CPU_INDEX]):
+        print(
+            f"The CPU build could not be had from {CPU_INDEX}, so pip now takes the CUDA build: about 3 GB to download "
+            f"and 6 GB on disk.\nTo avoid that, press Ctrl+C, put the wheel of torch {version}+cpu into a folder, and "
+            "start again with that folder in the variable PIP_FIND_LINKS.",
+            file=sys.stderr,
+            flush=True,
+        )
+
+
+def install(environment: Path, *requirements: str) -> None:
+    """Make the environment if need be, and install into it at the tested versions."""
+    if not program(environment, "pip").exists() and subprocess.call([sys.executable, "-m", "venv", environment]):
+        sys.exit("Python could not make an environment. On Debian and Ubuntu: sudo apt-get install python3-venv")
+    install_cpu_torch(environment)
+    if subprocess.call([program(environment), "-m", "pip", "install", "-c", VERSIONS, *requirements]):
+        sys.exit("The installation failed, as pip says above. docs/install.md lists what it needs.")
+
+
+def prepared(extras: str) -> Path:
+    """The Python of .venv. Nothing is installed if the last installation was of the same requirements."""
+    environment = ROOT / ".venv"
+    stamp = environment / f"installed-{extras}.txt"
+    wanted = os.fsencode(ROOT) + VERSIONS.read_bytes() + (ROOT / "pyproject.toml").read_bytes()
+    if not (stamp.is_file() and stamp.read_bytes() == wanted):
+        install_qt_libraries()
+        install(environment, "-e", f"{ROOT}[{extras}]")
+        stamp.write_bytes(wanted)
+    return program(environment)
 
 
 def main(arguments: list[str]) -> int:
     if sys.version_info < (3, 11):  # noqa: UP036  (this script runs before anything checks the version)
         sys.exit("QPI Studio needs Python 3.11 or newer.")
-    install_qt_libraries()
     if arguments[:1] == ["test"]:
-        install("formats,test,lint")
-        return subprocess.call([PYTHON, "-m", "pytest", *arguments[1:]], cwd=ROOT)
-    install("formats")
-    return subprocess.call([PYTHON, "-m", "qpi_studio", *arguments])
+        return subprocess.call([prepared("formats,test,lint"), "-m", "pytest", *arguments[1:]], cwd=ROOT)
+    return subprocess.call([prepared("formats"), "-m", "qpi_studio", *arguments])
 
 
 if __name__ == "__main__":

@@ -1,5 +1,6 @@
 """The command `qpi-studio`."""
 
+import glob
 import io
 import sys
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from qpi_studio.cli.simulate import simulate
 from qpi_studio.cli.sparse import plan, reconstruct, rehearse, sparse_figures
 from qpi_studio.cli.terminal import complain
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.pipeline.demo import Ready
 from qpi_studio.version import __version__
 
 app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
@@ -33,19 +35,19 @@ def window(files: Annotated[list[Path] | None, typer.Argument(help="Measurements
     _launch(files or [])
 
 
-def demo() -> None:
-    """Open the window on a simulated cuprate grid."""
-    _launch([], with_demo=True)
+def demo(name: Annotated[Ready, typer.Argument(help="Which grid, with its ready recipe.")] = "cuprate") -> None:
+    """Open the window on a simulated grid and its analysis."""
+    _launch([], name)
 
 
-def _launch(files: list[Path], *, with_demo: bool = False) -> None:
-    try:
-        from qpi_studio.gui.app import launch
-    except ImportError as error:
-        raise QpiStudioError(
-            f"Qt cannot be loaded ({error}). The README lists the system libraries it needs."
-        ) from None
-    raise typer.Exit(launch(files, demo=with_demo))
+def _launch(files: list[Path], demo: Ready | None = None) -> None:
+    from qpi_studio.gui.system import obstacle
+
+    if problem := obstacle():
+        raise QpiStudioError(problem)
+    from qpi_studio.gui.app import launch
+
+    raise typer.Exit(launch(files, demo=demo))
 
 
 COMMANDS: dict[str, Callable[..., None]] = {
@@ -67,13 +69,20 @@ for _name, _command in COMMANDS.items():
     app.command(_name)(_command)
 
 
+def _expanded(word: str) -> list[str]:
+    is_pattern = "*" in word or "?" in word
+    return (is_pattern and sorted(glob.glob(word.replace("[", "[[]")))) or [word]  # noqa: PTH207
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
     words = list(sys.argv[1:] if arguments is None else arguments)
+    if sys.platform == "win32":  # its shells leave wildcards to the program
+        words = [name for word in words for name in _expanded(word)]
     if not words or not (words[0] in COMMANDS or words[0].startswith("-")):
         words.insert(0, "open")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="replace")  # a Windows console may lack π
+            stream.reconfigure(encoding="utf-8" if sys.platform == "win32" else None, errors="replace")  # for π
     try:
         app(words, prog_name="qpi-studio")
     except QpiStudioError as error:

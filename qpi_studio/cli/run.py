@@ -11,6 +11,7 @@ from qpi_studio.cli.terminal import complain, progress_bar
 from qpi_studio.data.errors import FileError, QpiStudioError
 from qpi_studio.data.progress import Progress
 from qpi_studio.export.many import Finished, run_entry, run_many, stems_of
+from qpi_studio.pipeline.demo import READY, ready_recipe
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.file import SUFFIX, open_workspace
 from qpi_studio.workspace.follow import follow as snapshots
@@ -20,7 +21,7 @@ Output = typer.Option("--output", "-o", help="The folder for the results.")
 
 
 def run(
-    recipe: Annotated[Path, typer.Argument(help="A .toml recipe, or a workspace, which brings its own files.")],
+    recipe: Annotated[Path, typer.Argument(help="A .toml recipe, a ready one by name, or a workspace with its files.")],
     output: Annotated[Path, Output],
     files: Annotated[list[Path] | None, typer.Argument(help="The measurements.", show_default=False)] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Files at once. By default one for each core.")] = None,
@@ -34,7 +35,7 @@ def run(
         raise QpiStudioError("Name at least one file to run the recipe on.")
     with progress_bar(recipe.name) as progress:
         if files:
-            outcomes = run_many(Recipe.load(recipe), files, output, jobs=jobs, memory_gb=memory_gb, progress=progress)
+            outcomes = run_many(_recipe(recipe), files, output, jobs=jobs, memory_gb=memory_gb, progress=progress)
         ended = [_told(one) for one in (outcomes if files else _run_workspace(recipe, output, progress))]
     failed = [one.name for one in ended if one.error]
     print(f"{len(ended) - len(failed)} of {len(ended)} done.", *(["Failed:", ", ".join(failed)] if failed else []))
@@ -51,7 +52,7 @@ def follow(
     ] = None,
 ) -> None:
     """Report on a running measurement until it is complete, and keep a recipe's exports up to date."""
-    entry = Entry((file.absolute(),), Recipe.load(recipe) if recipe else Recipe())
+    entry = Entry((file.absolute(),), _recipe(recipe) if recipe else Recipe())
     with progress_bar(file.name) as progress:
         for measurement, pace in snapshots(file, interval_s=interval, patience_s=patience, progress=progress):
             print(pace, flush=True)
@@ -61,6 +62,10 @@ def follow(
                         entry, output, stems_of([entry])[0], progress, Store(measurements={entry.paths: measurement})
                     )
                 )
+
+
+def _recipe(path: Path) -> Recipe:
+    return ready_recipe(str(path)) if str(path) in READY and not path.is_file() else Recipe.load(path)
 
 
 def _run_workspace(path: Path, output: Path, progress: Progress) -> Iterable[Finished]:

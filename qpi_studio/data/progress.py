@@ -9,8 +9,13 @@ class Progress(Protocol):
     def __call__(self, fraction: float, message: str = "", preview: Any = None) -> None: ...
 
 
+onlookers: list[Progress] = []  # a notebook's progress bar
+
+
 def silent(fraction: float, message: str = "", preview: Any = None) -> None:
-    """The callback of work that nobody watches."""
+    """The callback of work that was given none. Only onlookers hear of it."""
+    for onlooker in onlookers:
+        onlooker(fraction, message)
 
 
 def part(progress: Progress, start: float, stop: float) -> Progress:

@@ -1,6 +1,5 @@
 """Writing everything that a recipe lists as its exports."""
 
-from collections.abc import Iterable
 from functools import singledispatch
 from pathlib import Path
 
@@ -8,7 +7,7 @@ from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.results import Table
 from qpi_studio.export.figures import save_figure
-from qpi_studio.export.tables import file_name, write_tables
+from qpi_studio.export.tables import distinct, file_name, write_tables
 from qpi_studio.export.units import quantity
 from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.pipeline.analysis import Analysis
@@ -41,16 +40,6 @@ def standard_exports(analysis: Analysis) -> tuple[Export, ...]:
     view: View = "spectrum" if layer.values.size == 1 else "q" if layer.space == "q" else "map"
     cuts = [Figure(view="cut", cut=cut.name) for cut in analysis.recipe.cuts]
     return (CubeFile(), Figure(view=view), *cuts, *([FitTables()] if analysis.recipe.fits else []))
-
-
-def distinct(names: Iterable[str]) -> list[str]:
-    """The names, numbered where a file system that ignores letter case would confuse them."""
-    taken: dict[str, str] = {}
-    for name in names:
-        candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
-        free = next(candidate for candidate in candidates if candidate.lower() not in taken)
-        taken[free.lower()] = free
-    return list(taken.values())
 
 
 def default_name(export: Export) -> str:

@@ -46,7 +46,8 @@ def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
         spectrum = pictures.point_spectrum(cube, position) if position else pictures.mean_spectrum(cube)
         return Drawing(pictures.spectrum_plot(cube, (spectrum,)))
     recipe = analysis.recipe
-    fits = [analysis.fit(fit.name) for fit in recipe.fits if figure.overlays]
+    reports = [analysis.fit(fit.name) for fit in recipe.fits if figure.overlays]
+    reports += [report for _, report in analysis.reports if report and figure.overlays]
     cut = recipe.cut(figure.cut or "") if figure.view == "cut" else None
     space: Space = cut.space if cut else "q" if figure.view == "q" else "real"
     stage = analysis.stage(space)
@@ -61,12 +62,12 @@ def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
         picture = pictures.cut_picture(section, layer, q_unit=figure.q_unit, caption=cut.name, per_energy=per_energy)
         if len(picture.values) == 1:
             return Drawing(
-                pictures.profile_plot(picture, tuple(s for f in fits for s in f.on_profile(cut.name, energy)))
+                pictures.profile_plot(picture, tuple(s for r in reports for s in r.on_profile(cut.name, energy)))
             )
-        return Drawing(picture, tuple(series for fit in fits for series in fit.on_cut(cut.name, section)))
+        return Drawing(picture, tuple(series for report in reports for series in report.on_cut(cut.name, section)))
     outlines = {cut.name: cut.outline(layer) for cut in recipe.cuts if cut.space == space and figure.overlays}
     overlays = [Series(name, outline[:, 0], outline[:, 1]) for name, outline in outlines.items()]
-    overlays += [series for fit in fits for series in fit.on_map(space, energy)]
+    overlays += [series for report in reports for series in report.on_map(space, energy)]
     if space == "q":
         overlays += pictures.lattice_overlay(layer.lattice, peaks=figure.bragg_peaks, zone=figure.brillouin_zone)
     picture = pictures.map_picture(layer, energy, q_unit=figure.q_unit)

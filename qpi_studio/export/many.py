@@ -4,13 +4,14 @@ import os
 from collections.abc import Iterable, Iterator
 from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Future, wait
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 from qpi_studio.data.errors import Cancelled, FileError, QpiStudioError
 from qpi_studio.data.memory import free_bytes
 from qpi_studio.data.progress import Progress, part, silent
-from qpi_studio.export.batch import distinct, write_exports
-from qpi_studio.export.tables import file_name
+from qpi_studio.export.batch import write_exports
+from qpi_studio.export.tables import distinct, file_name
 from qpi_studio.io.files import AnyPath
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.state import Entry, Store
@@ -86,18 +87,25 @@ def _size(path: Path) -> int:
     return sum(file.stat().st_size for file in (path.glob("*") if path.is_dir() else [path]) if file.is_file())
 
 
+def _limit_threads(count: int) -> None:
+    import threadpoolctl
+
+    threadpoolctl.threadpool_limits(count)
+    os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = str(count)  # for libraries loaded later
+
+
 def _in_processes(tasks: list[tuple[Entry, Path, str]], workers: int, progress: Progress) -> Iterator[Finished]:
     """Each worker is a pool of its own, so one that the system kills takes only its own file with it."""
     from loky import ProcessPoolExecutor
 
-    threads = str(max(1, (os.cpu_count() or 1) // workers))
-    limits = dict.fromkeys(("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS"), threads)
+    threads = max(1, (os.cpu_count() or 1) // workers)
+    new_pool = partial(ProcessPoolExecutor, 1, initializer=_limit_threads, initargs=(threads,))
     waiting, idle = tasks[::-1], []
     running: dict[Future, tuple[ProcessPoolExecutor, Entry]] = {}
     try:
         while waiting or running:
             while waiting and len(running) < workers:
-                pool, task = idle.pop() if idle else ProcessPoolExecutor(1, env=limits), waiting.pop()
+                pool, task = idle.pop() if idle else new_pool(), waiting.pop()
                 running[pool.submit(run_entry, *task)] = pool, task[0]
             done = len(tasks) - len(waiting) - len(running)
             progress(done / len(tasks), ", ".join(entry.name for _, entry in running.values()))

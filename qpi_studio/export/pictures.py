@@ -113,19 +113,28 @@ def _value_name(cube: Cube) -> str:
     return f"|FFT| {cube.name}".strip()
 
 
+def section_picture(section: Section) -> Picture:
+    """Position along x and energy along y, in the section's own units."""
+    name = "Angle" if section.position_unit == "°" else "Distance" if section.space == "real" else "q along the cut"
+    x = Axis(name, section.position, float(section.position[1] - section.position[0]) or 1.0, section.position_unit)
+    return Picture(section.values, x, energy_axis(section), section.name or "Value", section.unit, "cut")
+
+
 def cut_picture(
     section: Section, cube: Cube, *, q_unit: str = "rad/nm", caption: str = "", per_energy: bool = False
 ) -> Picture:
-    """A section of `cube`: position along x, energy along y. `per_energy` divides each row by its mean size."""
-    factor, unit = axis_scale(cube, q_unit) if section.position_unit == cube.axis_unit else (1.0, section.position_unit)
-    name = "Angle" if unit == "°" else "Distance" if section.space == "real" else "q along the cut"
-    x = Axis(name, section.position, float(section.position[1] - section.position[0]) or 1.0, unit, factor)
-    value_name = _value_name(cube)
+    """A section of `cube`, with q in the wanted unit. `per_energy` divides each row by its mean size."""
+    picture = replace(section_picture(section), name=_value_name(cube), caption=caption, shading=cube.shading)
+    if section.space == "q" and section.position_unit != "°":
+        own_factor = axis_scale(cube, section.position_unit)[0]
+        factor, unit = axis_scale(cube, q_unit)
+        picture = replace(picture, x=replace(picture.x, unit=unit, factor=factor / own_factor))
     if per_energy and section.energy.size > 1:
         means = np.ma.masked_invalid(np.abs(section.values)).mean(axis=1, keepdims=True)
-        values = (section.values / means).filled(np.nan)
-        return Picture(values, x, energy_axis(section), f"{value_name} / mean", "", "cut", caption, cube.shading)
-    return Picture(section.values, x, energy_axis(section), value_name, section.unit, "cut", caption, cube.shading)
+        picture = replace(
+            picture, values=(section.values / means).filled(np.nan), name=f"{picture.name} / mean", unit=""
+        )
+    return picture
 
 
 def plot_of(axis: Axis, name: str, unit: str, series: tuple[Series, ...]) -> Plot:

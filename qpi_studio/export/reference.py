@@ -37,7 +37,7 @@ def reference_text(name: str = "") -> str:
     for group, base in LISTS.items():
         lines += [
             f"[[{group}]]",
-            *(f"  {n:18}{kind.explanation().splitlines()[0]}" for n, kind in _shipped(base).items()),
+            *(f"  {n:22}{kind.explanation().splitlines()[0]}" for n, kind in _shipped(base).items()),
         ]
     return "\n".join(lines)
 

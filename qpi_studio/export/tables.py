@@ -3,7 +3,7 @@
 import csv
 import io
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import numpy as np
@@ -25,6 +25,16 @@ def file_name(text: str) -> str:
     return re.sub(r"[^\w.+-]+", "_", text).strip("_.")[:80]
 
 
+def distinct(names: Iterable[str]) -> list[str]:
+    """The names, numbered where a file system that ignores letter case would confuse them."""
+    taken: dict[str, str] = {}
+    for name in names:
+        candidates = (name if number == 1 else f"{name}_{number}" for number in range(1, len(taken) + 2))
+        free = next(candidate for candidate in candidates if candidate.lower() not in taken)
+        taken[free.lower()] = free
+    return list(taken.values())
+
+
 def write_tables(tables: Mapping[str, Table], path: AnyPath, provenance: Mapping[str, str] | None = None) -> list[Path]:
     """Write named tables in the format that the name ends in, and return the files written.
 
@@ -40,7 +50,7 @@ def write_tables(tables: Mapping[str, Table], path: AnyPath, provenance: Mapping
         # A separator in a note must not start a cell that a spreadsheet takes for a formula.
         comments = "".join(f"# {key}: {re.sub(r'[,;] *(?=[=+@-])', ' ', text)}\n" for key, text in notes.items())
         stems = [path.stem, *(f"{path.stem}_{file_name(name)}" for name in list(tables)[1:])]
-        files = [path.with_stem(stem if stem not in stems[:i] else f"{stem}_{i}") for i, stem in enumerate(stems)]
+        files = [path.with_stem(stem) for stem in distinct(stems)]
         for file, table in zip(files, tables.values(), strict=False):
             write_text(file, comments + delimited(table), suffixes=SUFFIXES, encoding="utf-8-sig")
         return files[: len(tables)]

@@ -17,6 +17,7 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui.jobs import Collector
 from qpi_studio.gui.recovery import user_folder
 from qpi_studio.gui.window import Window
+from qpi_studio.pipeline.demo import Ready
 from qpi_studio.version import __version__
 
 
@@ -24,12 +25,13 @@ def start(settings: QSettings | None = None) -> Window:
     """The application and its window, shown."""
     app = QApplication.instance() or QApplication(sys.argv[:1])
     app.setApplicationName("QPI Studio")
+    QApplication.setDesktopFileName("qpi-studio")
     Collector(app)
     # Numerical libraries leave a core to the window, and Python code in a job hands over the interpreter promptly.
     spare_cores = max(1, (os.cpu_count() or 2) - 1)
     os.environ.setdefault("OMP_NUM_THREADS", str(spare_cores))
     threadpoolctl.threadpool_limits(spare_cores)
-    sys.setswitchinterval(0.0002)
+    sys.setswitchinterval(0.001 if sys.platform == "win32" else 0.0002)  # Windows rounds down to whole ms
     window = Window(
         settings or QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "QPI Studio", "window")
     )
@@ -58,11 +60,11 @@ def report_errors_in(window: Window) -> Path:
     return log
 
 
-def launch(files: list[Path], *, demo: bool = False) -> int:
+def launch(files: list[Path], *, demo: Ready | None = None) -> int:
     window = start()
     report_errors_in(window)
     window.recovery.offer()
     window.files.open(files)
     if demo:
-        window.files.open_demo()
+        window.files.open_demo(demo)
     return QApplication.exec()

@@ -105,8 +105,8 @@ class Document(QObject):
     def edit(self, label: str, *, gesture: object = None, **parts: Any) -> None:
         """Replace parts of the active recipe, such as its `steps`."""
         recipe = self.recipe.replace(**parts)
-        # A step may name another open file, which then becomes an input of the recipe.
-        wanted = {name for step in recipe.steps for name in step.input_names()} - set(recipe.inputs)
+        # A step or fit may name another open file, which then becomes an input of the recipe.
+        wanted = {getattr(item, "other", None) for item in (*recipe.steps, *recipe.fits)} - set(recipe.inputs)
         if opened := {entry.name: str(entry.paths[0]) for entry in self.workspace.entries if entry.name in wanted}:
             recipe = recipe.replace(inputs=recipe.inputs | opened)
         self.change(label, self.workspace.change(self.workspace.active, recipe=recipe), gesture=gesture)

@@ -14,9 +14,10 @@ from qpi_studio.data.progress import Progress
 from qpi_studio.export.many import Finished, run_many
 from qpi_studio.gui.studio import Studio
 from qpi_studio.io.load import ENDINGS, is_point_spectrum, load
+from qpi_studio.pipeline.demo import Ready, ready_recipe, write_demo
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.file import SUFFIX, claim_results, open_workspace, save_workspace
-from qpi_studio.workspace.start import demo_recipe, first_recipe
+from qpi_studio.workspace.start import first_recipe
 from qpi_studio.workspace.state import Paths, Workspace
 
 _PATTERNS = " ".join(f"*{ending}" for ending in (*ENDINGS, ".VERT", ".toml", SUFFIX))
@@ -60,16 +61,14 @@ class Files(QObject):
             else:
                 self._open_measurement((path,))
 
-    def open_demo(self) -> None:
-        from qpi_studio.pipeline.demo import write_demo
-
+    def open_demo(self, name: Ready = "cuprate") -> None:
         folder = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.CacheLocation), "demo")
 
         def work(progress: Progress) -> tuple[Paths, Measurement, Recipe]:
-            path = write_demo(folder, progress)
-            return (path,), load(path), demo_recipe()
+            path = write_demo(folder, progress, name)
+            return (path,), load(path), ready_recipe(name)
 
-        self._studio.jobs.submit("demo", work, self._add, lane="files", title="Simulating the demo")
+        self._studio.jobs.submit(f"demo {name}", work, self._add, lane="files", title="Simulating the demo")
 
     def reload(self, path: Path | None = None) -> None:
         """Read the active file again, as when it has grown; or read it from another place."""
@@ -123,6 +122,10 @@ class Files(QObject):
 
         work = lambda progress: save_workspace(workspace, path, progress=progress)  # noqa: E731
         self._studio.jobs.submit("save", work, done, lane="files", title="Saving", interrupt=False)
+
+    def apply_ready_recipe(self, name: Ready) -> None:
+        recipe = ready_recipe(name)
+        self._document.edit("Apply recipe", steps=recipe.steps, cuts=recipe.cuts, fits=recipe.fits)
 
     def save_recipe(self) -> None:
         if path := self._studio.ask_save("Save recipe", self._studio.stem, {".toml": "Recipe"}):

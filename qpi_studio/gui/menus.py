@@ -14,6 +14,7 @@ from qpi_studio.export.movie import save_movie
 from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.manual import FIRST
 from qpi_studio.gui.panels.sample_tools import publish
 from qpi_studio.gui.panels.simulate import SimulateDialog
 from qpi_studio.gui.panels.sparse import SparseDialog
@@ -21,6 +22,7 @@ from qpi_studio.gui.views.report_view import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
+from qpi_studio.pipeline.demo import READY
 from qpi_studio.pipeline.exports import QUnit
 from qpi_studio.pipeline.fits.peaks import PeakFit
 from qpi_studio.pipeline.steps.denoise import Denoise
@@ -36,15 +38,6 @@ CUT_TOOLS: dict[type[Cut], tuple[str, str]] = {
     ArcCut: ("A", "Drag from the centre outwards."),
     RadialCut: ("R", "Drag from the centre outwards."),
 }
-MOUSE = """Wheel: step the energy
-Ctrl + wheel, or drag with the right button: zoom
-Drag: pan, or move a cut, a handle or the energy line
-Shift + drag: move a cut without snapping
-Double-click: show everything
-Click in a map: mark the point for the spectrum
-Click in the cut or the spectrum: go to that energy
-
-The menus show the key for each action."""
 
 
 class Menus:
@@ -63,9 +56,9 @@ class Menus:
         self._analyse(self.analyse)
         self._view(bar.addMenu("&View"))
         help_menu = bar.addMenu("&Help")
-        self.add(
-            help_menu, "Mouse and keys", lambda: QMessageBox.information(window, "Mouse and keys", MOUSE), always=True
-        )
+        self.add(help_menu, "Manual", window.open_manual, "F1", always=True)
+        self.actions["Manual"].setShortcutContext(Qt.ShortcutContext.ApplicationShortcut)
+        self.add(help_menu, "Mouse and keys", partial(window.open_manual, FIRST, "Mouse"), always=True)
         self.add(
             help_menu, "About", lambda: QMessageBox.about(window, "About", f"QPI Studio {__version__}"), always=True
         )
@@ -104,7 +97,9 @@ class Menus:
         self.add(menu, "Browse a folder…", window.browse, "Ctrl+B", always=True)
         recent = menu.addMenu("Open recent")
         recent.aboutToShow.connect(partial(self._list_recent, recent))
-        self.add(menu, "Open the demo", files.open_demo, always=True)
+        demos = menu.addMenu("Open a demo")
+        for name, title in READY.items():
+            self.add(demos, f"{title} demo", partial(files.open_demo, name), always=True)
         self.add(menu, "Simulate…", lambda: SimulateDialog(self._studio).show(), always=True)
         self.add(menu, "Read the file again", files.reload, "F5")
         self.add(menu, "Close file", lambda: files.close(self._studio.document.workspace.active), "Ctrl+W")
@@ -114,6 +109,9 @@ class Menus:
         self.add(menu, "Save workspace as…", partial(files.save, ask=True), "Ctrl+Shift+S")
         self.add(menu, "Save workspace with its raw files…", partial(files.save, ask=True, embed=True))
         menu.addSeparator()
+        recipes = menu.addMenu("Apply a ready recipe")
+        for name, title in READY.items():
+            self.add(recipes, f"{title} recipe", partial(files.apply_ready_recipe, name))
         self.add(menu, "Apply a saved recipe…", lambda: files.open(self._studio.ask_open("Recipe", "Recipes (*.toml)")))
         self.add(menu, "Save recipe…", files.save_recipe)
         self.add(menu, "Run the recipe on many files…", files.run_on_many)
@@ -156,7 +154,9 @@ class Menus:
         self.add(menu, "Fit peaks", partial(window.fits.add, PeakFit), "Ctrl+F", "fit")
         self.add(menu, "Check tip, frame and lock-in", partial(window.fits.ensure, CheckMeasurement), "Ctrl+K")
         self.add(menu, "Sparse measurement…", lambda: SparseDialog(self._studio).show(), always=True)
-        self._need_file += [menu.addMenu(panel.add_menu) for panel in (window.steps, window.fits)]
+        self._need_file += [
+            menu.addMenu(panel.add_menu) for panel in (window.steps, window.cuts, window.fits, window.exports)
+        ]
         menu.addSeparator()
         for kind, (key, _) in CUT_TOOLS.items():
             action = self.add(menu, f"Draw {kind.title.lower()}", partial(self._choose_tool, kind), key, kind.__name__)

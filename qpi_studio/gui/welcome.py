@@ -9,6 +9,7 @@ from PySide6.QtWidgets import QPushButton, QWidget
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui.files import Files
 from qpi_studio.gui.widgets import column, label, plain_tip, push_button, row
+from qpi_studio.pipeline.demo import READY
 
 
 class Welcome(QWidget):
@@ -25,8 +26,13 @@ class Welcome(QWidget):
         )
         for widget in (logo, title, about):
             widget.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.demo = push_button("Try the demo", "A simulated cuprate grid, with its analysis", files.open_demo)
-        buttons = row(None, push_button("Open…", "Ctrl+O", files.ask_open), self.demo, None, gap=10)
+        tip = "A simulated grid, with its analysis"
+        self.demos = {name: push_button(title, tip, partial(files.open_demo, name)) for name, title in READY.items()}
+        buttons = column(
+            row(None, push_button("Open…", "Ctrl+O", files.ask_open), None),
+            row(None, label("or try a demo:", "faint"), *self.demos.values(), None),
+            gap=14,
+        )
         self._recent = [QPushButton(flat=True) for _ in range(5)]
         for index, button in enumerate(self._recent):
             button.setCursor(Qt.CursorShape.PointingHandCursor)

@@ -5,7 +5,16 @@ from pathlib import Path
 
 from PySide6.QtCore import QByteArray, QSettings, QSize, Qt
 from PySide6.QtGui import QCloseEvent, QDragEnterEvent, QDropEvent, QGuiApplication, QIcon
-from PySide6.QtWidgets import QDockWidget, QMainWindow, QMessageBox, QSplitter, QStackedWidget, QTabWidget, QWidget
+from PySide6.QtWidgets import (
+    QApplication,
+    QDockWidget,
+    QMainWindow,
+    QMessageBox,
+    QSplitter,
+    QStackedWidget,
+    QTabWidget,
+    QWidget,
+)
 
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.resources import RESOURCES
@@ -15,6 +24,7 @@ from qpi_studio.gui.export_dialog import ExportDialog, copy_figure
 from qpi_studio.gui.files import Files
 from qpi_studio.gui.first_look import FirstLook
 from qpi_studio.gui.follow import FollowBar
+from qpi_studio.gui.manual import Manual, page_about
 from qpi_studio.gui.menus import Menus
 from qpi_studio.gui.panels.browser import BrowsePanel
 from qpi_studio.gui.panels.cuts import CutsPanel
@@ -87,6 +97,17 @@ class Window(QMainWindow):
     def browse(self) -> None:
         self._raise(self.browser.title)
         self.browser.choose_folder()
+
+    def open_manual(self, page: str = "", heading: str = "") -> None:
+        """By default at the page about the dialog in front, or about what the visible panel has selected."""
+        panels = (self.steps, self.cuts, self.fits, self.exports, self.file_panel, self.browser)
+        panel = next((panel for panel in panels if not panel.visibleRegion().isEmpty()), None)
+        front = QApplication.activeWindow()
+        subject = front if front not in (None, self) else getattr(panel, "item", None) or panel
+        manual = self.findChild(Manual) or Manual(self)
+        manual.show()
+        manual.raise_()
+        manual.show_page(page or page_about(type(subject)), heading)
 
     def set_theme(self, chosen: theme.Theme) -> None:
         self.studio.settings.setValue("dark", chosen is theme.DARK)

@@ -1,23 +1,55 @@
-"""The demo: overdoped Bi2201 in its normal state, with atoms, drift, the set-point effect and noise."""
+"""The ready recipes, and a simulated grid to try each on."""
 
 from pathlib import Path
+from typing import Literal, get_args
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from qpi_studio.data.progress import Progress, silent
+from qpi_studio.data.errors import SettingsError
+from qpi_studio.data.progress import Progress, part, silent
+from qpi_studio.data.resources import RESOURCES
 from qpi_studio.io.files import AnyPath, naming
+from qpi_studio.io.write_3ds import write_3ds
+from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.simulation_presets import preset
 
-# (qx, qy) in rad/nm: the diagonal from q = 0, which crosses one bright, dispersing feature.
+Ready = Literal["cuprate", "surface-state", "sparse"]
+READY: dict[Ready, str] = {"cuprate": "Cuprate", "surface-state": "Surface state", "sparse": "Sparse measurement"}
+# (qx, qy) in rad/nm: the cuprate's diagonal from q = 0, which crosses one bright, dispersing feature.
 DEMO_CUT = ((0.0, 0.0), (5.5, 5.5))
+SPARSE_FRACTION = 0.12
 
 
-def write_demo(folder: AnyPath, progress: Progress = silent) -> Path:
-    """Write demo.3ds and its ground truth into a folder, and return the grid's path."""
+def ready_recipe(name: str) -> Recipe:
+    """The shipped recipe "cuprate", "surface-state" or "sparse"."""
+    if name.lower() not in get_args(Ready):
+        raise SettingsError(f"There is no ready recipe {name!r}. Choose from {', '.join(READY)}.")
+    return Recipe.load(RESOURCES / "recipes" / f"{name.lower()}.toml")
+
+
+def write_demo(folder: AnyPath, progress: Progress = silent, name: Ready = "cuprate") -> Path:
+    """Write the grid that goes with a ready recipe into a folder, and return its path.
+
+    The cuprate is overdoped Bi2201 in its normal state, with atoms, drift, the set-point effect and noise.
+    The other two are Ag(111), measured at every pixel or at a random 12 % of them.
+    """
     with naming(folder):
         Path(folder).mkdir(parents=True, exist_ok=True)
-    return preset("demo").write(Path(folder, "demo.3ds"), progress)
+    path = Path(folder, f"demo-{name}.3ds")
+    if name == "cuprate":
+        return preset("demo").write(path, progress)
+    silver = preset("surface-state", pixels=192, noise=0.4)
+    if name == "surface-state":
+        return silver.write(path, progress)
+    full = silver.run(part(progress, 0, 0.8))
+    skipped = np.random.default_rng(0).random(full.conductance.shape[1:]) > SPARSE_FRACTION
+    conductance, current, topography = (
+        cube.replace(values=np.where(skipped, np.nan, cube.values))
+        for cube in (full.conductance, full.current, full.topography)
+    )
+    write_3ds(path, {"Current (A)": current, "dI/dV (S)": conductance}, topography, progress=part(progress, 0.8, 1))
+    return path
 
 
 def demo_dispersion(energy_v: ArrayLike) -> np.ndarray:

@@ -4,13 +4,10 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.cuts import LineCut
-from qpi_studio.pipeline.demo import DEMO_CUT
-from qpi_studio.pipeline.fits.peaks import PeakFit
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.step import Step
 from qpi_studio.pipeline.steps.axes import SetAxes
-from qpi_studio.pipeline.steps.drift import CorrectDrift
-from qpi_studio.pipeline.steps.fourier import Fourier, Symmetrize
+from qpi_studio.pipeline.steps.fourier import Fourier
 from qpi_studio.pipeline.steps.geometry import Level
 from qpi_studio.pipeline.steps.sparse import Reconstruct
 from qpi_studio.science.fourier import q_axis
@@ -32,10 +29,3 @@ def first_recipe(measurement: Measurement, progress: Progress = silent) -> Recip
     qx, qy = q_axis(data.x.size, data.pixel[0]), q_axis(data.y.size, data.pixel[1])
     cut = LineCut(name="Cut 1", end=(float(f"{-0.8 * qx[0]:.3g}"), 0), width=float(f"{3 * (qy[1] - qy[0]):.2g}"))
     return Recipe([*steps, Fourier()], cuts=[cut])
-
-
-def demo_recipe() -> Recipe:
-    """The whole road from the demo's grid to its dispersion."""
-    steps = [Level(target="topography"), CorrectDrift(lattice_nm=0.383), Fourier(), Symmetrize(group="C4v")]
-    cut = LineCut(name="Diagonal", start=DEMO_CUT[0], end=DEMO_CUT[1], width=0.6)
-    return Recipe(steps, cuts=[cut], fits=[PeakFit(name="Dispersion", cut=cut.name)])

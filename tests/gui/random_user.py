@@ -13,7 +13,7 @@ from qpi_studio.pipeline.step import Step
 from tests.made import spectrum_text, write_grid, write_scan
 from tests.window import LEFT, NONE, mouse
 
-NOT_PRESSED = ("Quit", "About", "Mouse and keys", "Open the demo", "theme", "many files", "Manual")
+NOT_PRESSED = ("Quit", "About", "demo", "theme", "many files")
 
 
 def act_randomly(window, grid, folder, *, count, seed, after_each=lambda number: None):

@@ -142,8 +142,9 @@ def check_linked_views(window, cube):
 
 
 def test_the_demo_follows_its_simulated_dispersion(window):
-    window.welcome.demo.click()
+    window.welcome.demos["cuprate"].click()
     settle(window)
     energy, position, _ = window.studio.results.fits["Dispersion"].track(0)
+    position = position * 2 * np.pi / 0.383
     assert energy.size >= 28
     assert np.sqrt(np.mean((position - demo_dispersion(energy)) ** 2)) < 0.6 * window.studio.results.scene.q.pixel[0]

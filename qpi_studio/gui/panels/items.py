@@ -12,11 +12,15 @@ from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu, QPush
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui import theme
 from qpi_studio.gui.forms import Form
+from qpi_studio.gui.manual import page_about
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.report_view import ReportView
 from qpi_studio.gui.widgets import column, icon, label, row, say, tool_button
 from qpi_studio.pipeline.declared import Declared
 from qpi_studio.pipeline.recipe import LISTS
+
+# Kinds that these pages of the manual explain go into submenus, which keeps the everyday ones at hand.
+GROUPS = {"cleanup": "Clean up and check", "maps": "Real-space maps", "phase-sensitive": "Phase-sensitive QPI"}
 
 
 class Tool(QWidget):
@@ -50,9 +54,16 @@ class ItemPanel(QWidget):
         self.list.addAction(remove)
         self.add_menu = QMenu(f"Add {self.noun}", self)
         self.add_menu.setToolTipsVisible(True)
+        menus = {"": self.add_menu}
         for kind in sorted(LISTS[self.part].kinds().values(), key=lambda kind: getattr(kind, "rank", 0)):
-            action = self.add_menu.addAction(kind.title, partial(self.add, kind))
+            if (group := GROUPS.get(page_about(kind), "")) not in menus:
+                menus[group] = QMenu(group, self)
+                menus[group].setToolTipsVisible(True)
+            action = menus[group].addAction(kind.title, partial(self.add, kind))
             action.setToolTip(f"<p>{escape(kind.explanation())}</p>")
+        self.add_menu.addSeparator()
+        for group in filter(None, menus):
+            self.add_menu.addMenu(menus[group])
         add = QPushButton(icon("add"), f"Add {self.noun}")
         add.setMenu(self.add_menu)
         self._buttons = [
@@ -99,8 +110,15 @@ class ItemPanel(QWidget):
         return kind()
 
     def offered(self) -> Mapping[str, Sequence[str]]:
-        """The texts that the form offers, by setting."""
-        return {"cut": [cut.name for cut in self.studio.document.recipe.cuts]}
+        """The texts that the form offers, by setting: the names of cuts, channels and the other open files."""
+        document, scene = self.studio.document, self.studio.results.scene
+        others = [entry.name for entry in document.workspace.entries if entry is not document.entry]
+        channels = scene.measurement.available if scene else ()
+        return {
+            "cut": [cut.name for cut in document.recipe.cuts],
+            "other": list(dict.fromkeys([*document.recipe.inputs, *others])),
+            **dict.fromkeys(("channel", "x_channel", "y_channel"), channels),
+        }
 
     def show_result(self) -> None:
         """Fill `problem` and `report` for the selected item."""

@@ -1,6 +1,6 @@
 """The recipe's steps."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from PySide6.QtCore import Qt
@@ -11,6 +11,7 @@ from qpi_studio.gui.panels.denoise import DenoiseTool
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.panels.mask_picker import MaskTool
 from qpi_studio.gui.panels.pickers import CropTool, LatticeTool
+from qpi_studio.gui.panels.point_picker import STEP_TOOLS
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, row, say
 from qpi_studio.pipeline.declared import choices, detail
@@ -29,6 +30,7 @@ class StepsPanel(ItemPanel):
         Crop: CropTool,
         Denoise: DenoiseTool,
         AreaStep: MaskTool,
+        **STEP_TOOLS,
     }
 
     def __init__(self, studio: Studio) -> None:
@@ -59,17 +61,6 @@ class StepsPanel(ItemPanel):
 
     def decorate(self, line: QListWidgetItem, item: Any) -> None:
         line.setCheckState(Qt.CheckState.Checked if item.enabled else Qt.CheckState.Unchecked)
-
-    def offered(self) -> Mapping[str, Sequence[str]]:
-        scene = self.studio.results.scene
-        document = self.studio.document
-        others = [entry.name for entry in document.workspace.entries if entry is not document.entry]
-        inputs = list(dict.fromkeys([*document.recipe.inputs, *others]))
-        channels = scene.measurement.available if scene else ()
-        names = type(self.item).model_fields if self.item else ()
-        return {name: channels for name in names if name.endswith("channel")} | dict.fromkeys(
-            ("other", "reference", "input"), inputs
-        )
 
     def insert(self, item: Step) -> None:
         recipe, index = self.studio.document.recipe.with_step(item)
