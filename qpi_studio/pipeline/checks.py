@@ -20,6 +20,7 @@ from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.row_survey import RowReport, band_images, survey_rows
 from qpi_studio.pipeline.stage import Data, Run, Source, Stage
 from qpi_studio.science.cleanup import lockin, robust
+from qpi_studio.science.cleanup.rows import fill_rows, match_stretches
 from qpi_studio.science.lattice import find_lattice
 
 if TYPE_CHECKING:
@@ -44,7 +45,7 @@ class CheckReport(Report):
     phase: PhaseReport | None
 
     def summary(self) -> str:
-        return "\n".join(verdict.text for verdict in self.verdicts.values())
+        return "\n\n".join(verdict.text for verdict in self.verdicts.values())
 
     def plots(self) -> dict[str, Plot]:
         frame = {"Bragg peaks and the frame": self.frame} if self.frame else {}
@@ -98,7 +99,7 @@ def check_measurement(measurement: Data, lattice_nm: float | None = None, progre
     first, second, third = (Source(measurement, Run(progress=part(progress, n / 3, (n + 1) / 3))) for n in range(3))
     rows = survey_rows(first)
     tip: State = "unknown" if rows.obstacle else "bad" if rows.tip_changes else "good"
-    lattice = None if second.points() else _visible_lattice(second, rows.layer, lattice_nm)
+    lattice = None if second.points() else _visible_lattice(second, rows, lattice_nm)
     if second.points() or min(rows.layer.shape[1:]) < 2 or rows.layer.length_unit != "nm":
         bragg, frame = Verdict("unknown", "Cannot tell whether the Bragg peaks fit: this is no map in nm."), None
     else:
@@ -108,12 +109,15 @@ def check_measurement(measurement: Data, lattice_nm: float | None = None, progre
     return CheckReport(verdicts, rows, lattice, frame, phase)
 
 
-def _visible_lattice(source: Stage, layer: Cube, lattice_nm: float | None) -> Lattice | None:
+def _visible_lattice(source: Stage, rows: RowReport, lattice_nm: float | None) -> Lattice | None:
     """The lattice of the topograph or, failing that, of the map's mean."""
     for stage in (source.channel(role) for role in ("topography", "conductance") if role in source.measurement.roles):
         image = robust.mean(np.array(band_images(stage)), 0)
+        # Faulty rows draw a streak along qy, in which the peaks of a lattice along the rows would drown.
+        match_stretches(image, rows.tip_changes, rows.bad_rows, kept=0, may_scale=False)
+        fill_rows(image, (*rows.tip_changes, *rows.bad_rows))
         with suppress(NoLatticeError):
-            return find_lattice(image, layer.pixel, constant=lattice_nm)
+            return find_lattice(image, rows.layer.pixel, constant=lattice_nm)
     return None
 
 

@@ -42,9 +42,8 @@ def sampled_spectra(*stages: Stage) -> tuple[np.ndarray, list[np.ndarray]]:
     """The surveyed layers, and from each stage the (layer, pixel) values of the same measured pixels."""
     layers = surveyed_layers(stages[0])
     probes = layers[np.linspace(0, layers.size - 1, 3).astype(int)]
-    pixels = np.flatnonzero(np.isfinite(_values(stages[0], probes)).any(axis=0))
-    if not pixels.size:
-        raise QpiStudioError("The map holds no measured pixel.")
+    measured = np.isfinite(_values(stages[0], probes)).any(axis=0)
+    pixels = np.flatnonzero(measured) if measured.any() else np.arange(measured.size)
     if pixels.size > SAMPLED_PIXELS:  # at random, since an even stride could follow the lattice
         pixels = np.sort(np.random.default_rng(0).choice(pixels, SAMPLED_PIXELS, replace=False))
     return layers, [

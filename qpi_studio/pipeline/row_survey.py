@@ -49,9 +49,9 @@ class RowReport(Report):
         if not self.scores:
             return {}
         row = np.arange(self.layer.y.size)
-        series = [Series(name, row, score) for name, score in self.scores.items()]
+        series = [Series(name, row, score.clip(min=0.1)) for name, score in self.scores.items()]
         series.append(Series("Threshold", row[[0, -1]], np.full(2, self.threshold), "dashes"))
-        return {"Jumps between rows": Plot("Row", "Jump (σ)", tuple(series))}
+        return {"Jumps between rows": Plot("Row", "Jump (σ)", tuple(series), log_y=True)}
 
     def on_map(self, space: Space, energy: float) -> tuple[Series, ...]:
         def lines(chosen: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

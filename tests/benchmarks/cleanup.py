@@ -52,9 +52,9 @@ def speed(side=512, layers=200):
     steps = AverageSweeps(), RotateLockIn(), CorrectBias(scale=0.1), RemoveSpikes(), CalibrateConductance()
     steps += RepairRows(), SmoothSpectra(), Mask(polygons_nm=[[(1, 1), (30, 5), (9, 40)]]), Differentiate()
     print(f"{side} × {side} × {layers}{'first layer':>28}{'all layers':>18}\n{'':24}" + "   wall s    CPU s" * 2)
-    for step in steps:
-        stage = Source(grid).then(step)
-        print(f"{step.title:24}", timed(lambda s=stage: s.layers(layers // 2))[1], timed(stage.cube)[1])
+    for title, chain in {**{step.title: [step] for step in steps}, "All nine": steps}.items():
+        stage = Source(grid).then(*chain)
+        print(f"{title:24}", timed(lambda s=stage: s.layers(layers // 2))[1], timed(stage.cube)[1])
     with tempfile.TemporaryDirectory() as folder:
         rows = 325  # of 512, which makes 400 MB
         order = list(np.ndindex(rows, side))
@@ -65,7 +65,7 @@ def speed(side=512, layers=200):
 
 
 def grids():
-    for seed, (name, noise, atoms) in enumerate(product(MATERIALS, (0.0, 0.3, 2.0), (0.0, 0.1))):
+    for seed, (name, noise, atoms) in enumerate(product(MATERIALS, (0.0, 0.3, 2.0), (0.0, 0.1)), start=1000):
         faults = {"noise": noise, "atoms": atoms, "drift_nm": 0.1 * (seed % 3), "height_noise_nm": 0.001 * bool(noise)}
         changes = {"pixels": 128, "layers": 21, "seed": seed, "angle_deg": 17.0 * (seed // 2 % 2), **faults}
         preset = qs.simulation_preset(name, **changes)
@@ -73,7 +73,7 @@ def grids():
 
 
 def accuracy():
-    rng, hits, tries, phase_errors = np.random.default_rng(0), Counter(), Counter(), []
+    rng, hits, tries, phase_errors = np.random.default_rng(1000), Counter(), Counter(), []
 
     def count(name, found, of=1):
         hits[name] += int(found)

@@ -8,6 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import qpi_studio as qs
+from qpi_studio.cli.main import main
 from qpi_studio.pipeline import excerpts
 from qpi_studio.pipeline.stage import Source
 from qpi_studio.pipeline.steps.energy import CorrectBias, Differentiate, SmoothSpectra
@@ -105,6 +106,16 @@ def test_the_steps_take_their_usual_order_and_replay_from_a_file(faulty, tmp_pat
     analysis = recipe.analyse(faulty)
     analysis.pinned().save(tmp_path / "pinned.toml")
     assert np.array_equal(qs.Recipe.load(tmp_path / "pinned.toml").run(faulty).values, analysis.result.values, True)
+
+
+def test_the_command_line_runs_them(faulty, tmp_path):
+    recipe = qs.Recipe(STEPS, fits=[qs.CheckMeasurement()], exports=[qs.CubeFile(), qs.FitTables()])
+    recipe.save(tmp_path / "recipe.toml")
+    with pytest.raises(SystemExit, match="0"):
+        main(["run", str(tmp_path / "recipe.toml"), str(faulty.path), "-o", str(tmp_path / "out")])
+    [cube], [table] = ((tmp_path / "out").rglob(pattern) for pattern in ("*.h5", "*.csv"))
+    assert np.array_equal(qs.load(cube).conductance.values, recipe.run(faulty).values, equal_nan=True)
+    assert "tip change" in table.read_text(encoding="utf-8")
 
 
 @pytest.mark.parametrize("surveyed", [excerpts.SURVEYED_VALUES, 1], ids=["whole", "as if huge"])

@@ -94,6 +94,12 @@ def test_whether_the_bragg_peaks_fit(pixel_nm, angle, height, lattice_nm, state)
     assert report.verdicts["bragg_peaks"].state == state
 
 
+def test_a_tip_change_does_not_hide_a_lattice_along_the_rows():
+    image = lattice_image(SHAPE, 3.3, (0, 90)) + NOISE + 100 * after(SHAPE, 30, 20)
+    report = check_measurement(qs.Cube.from_array(image, pixel_nm=0.1))
+    assert report.lattice.constant_nm == pytest.approx(0.33, rel=0.01)
+
+
 def test_bad_requests_are_refused():
     cube = qs.Cube.from_array(NOISE, pixel_nm=0.1)
     with pytest.raises(qs.SettingsError, match="greater than 0"):

@@ -6,7 +6,7 @@ import qpi_studio as qs
 from qpi_studio.pipeline.steps.masks import Mask, Region
 from qpi_studio.science.cleanup.masks import inside_polygons, outline_window
 from tests.cleanup.cases import run
-from tests.window import click, drag, open_file, settle
+from tests.window import LEFT, NONE, click, drag, mouse, on_screen, open_file, settle
 
 TRIANGLE = [(1.02, 1.01), (5.03, 1.02), (1.01, 4.04)]
 
@@ -49,6 +49,18 @@ def test_the_outline_window_fades_to_the_edge_but_not_to_small_holes():
     assert max(np.abs(np.diff(window, axis=axis)).max() for axis in (0, 1)) < 0.35
 
 
+def test_the_outline_window_removes_the_streaks_of_a_slanted_edge():
+    y, x = np.indices((160, 160))
+    cube = qs.Cube.from_array(np.cos(2 * np.pi * (x / 4 + y / 10)), pixel_nm=1)
+
+    def streak(window):
+        q = run(cube, Mask(polygons_nm=[[(0, 0), (159, 0), (0, 130)]]), qs.Fourier(window=window))[0].magnitude()
+        assert q.values.max() == pytest.approx(0.5, abs=1e-3)
+        return q.values[0][np.hypot(np.abs(q.x) - np.pi / 2, np.abs(q.y[:, None]) - np.pi / 5) > 0.8].max()
+
+    assert streak("outline") < streak("tukey") / 5
+
+
 @pytest.mark.parametrize("kind", [Mask, Region])
 def test_nothing_drawn_changes_nothing_and_a_hopeless_area_is_refused(kind):
     cube = qs.Cube.from_array(np.ones((8, 8)), pixel_nm=1)
@@ -61,6 +73,7 @@ def test_nothing_drawn_changes_nothing_and_a_hopeless_area_is_refused(kind):
 
 
 def test_areas_are_drawn_moved_and_undone_in_the_window(window, small_grid):
+    from PySide6.QtCore import QEvent
     from PySide6.QtWidgets import QApplication
 
     from qpi_studio.gui.panels.mask_picker import MaskPicker, MaskTool
@@ -78,6 +91,14 @@ def test_areas_are_drawn_moved_and_undone_in_the_window(window, small_grid):
     for corner in (*TRIANGLE, TRIANGLE[0], (6, 4)):
         click(window, canvas, corner)
     picker.back.click()
+    for corner in ((4, 3), (6, 3), (5, 4.5)):
+        click(window, canvas, corner)
+    for point, count in (((5, 4.5), 2), ((5, 3.5), 1)):  # closes the second area, then removes it
+        if count == 1:
+            click(window, canvas, point)
+        mouse(canvas, QEvent.Type.MouseButtonDblClick, on_screen(canvas, point))
+        mouse(canvas, QEvent.Type.MouseButtonRelease, on_screen(canvas, point), LEFT, NONE)
+        assert len(picker.polygons) == count
     drag(window, canvas, TRIANGLE[1], (6, 0.5))
     picker.accept()
     settle(window)

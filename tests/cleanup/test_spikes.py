@@ -57,6 +57,8 @@ def test_a_smeared_spike_needs_its_length():
     values[8:11, 7, 9] += (6, 5, 4)
     assert np.abs(cleaned(values)[0] - truth).max() > 3
     assert np.abs(cleaned(values, longest=3)[0] - truth).max() < 0.1
+    with pytest.raises(qs.QpiStudioError, match="half of the 21 layers"):
+        cleaned(values, longest=11)
 
 
 def test_spikes_are_found_among_unmeasured_pixels_and_at_ragged_ends():

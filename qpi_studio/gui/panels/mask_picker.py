@@ -18,7 +18,8 @@ from qpi_studio.pipeline.stage import Stage
 from qpi_studio.science.cleanup.masks import inside_polygons
 
 ADVICE = (
-    "Click the corners of an area, and close it on the first corner or with a double click. Drag a corner to move it."
+    "Click the corners of an area, and close it on the first corner or with a double click. "
+    "Drag a corner to move it. Double-click an area to remove it."
 )
 SHADE = np.array([(0, 0, 0, 0), (95, 227, 255, 80)], np.uint8)
 
@@ -57,15 +58,17 @@ class MaskPicker(Picker):
         return bool(self.image.canvas.box.distance_px(corner, point) <= REACH_PX)
 
     def _click(self, point: np.ndarray, is_double: bool) -> bool:
-        if is_double and not self._open:
-            return False
+        if is_double and not self._open:  # the first of the two clicks has closed the area
+            return True
         if len(self._open) >= 3 and (is_double or self._is_near(self._open[0], point)):
             self.polygons.append(self._open)
             self._open = []
-        elif is_double:  # its first click began an area by accident, and the double click resets the zoom
-            self._open = []
+        elif is_double:
+            self._open.pop()  # the first of the two clicks made a corner
+            hit = [inside_polygons(point[:1], point[1:], [np.array(one).tolist()]).any() for one in self.polygons]
+            self.polygons = [polygon for polygon, is_hit in zip(self.polygons, hit, strict=True) if not is_hit]
             self._draw()
-            return False
+            return any(hit)  # elsewhere, it resets the zoom as in every view
         else:
             self._open.append(point)
         self._draw()

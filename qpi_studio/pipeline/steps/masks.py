@@ -83,6 +83,7 @@ class Region(AreaStep):
         steps = " × ".join(f"{2 * np.pi / (n * pixel):.3g}" for n, pixel in zip((nx, ny), layer.pixel, strict=True))
         text = (
             f"Kept {inside.sum():,} of {inside.size:,} pixels ({inside.mean():.1%}), in a frame of {nx} × {ny}. "
-            f"A pixel in q space is {steps} rad/{layer.length_unit}."
+            f"A pixel in q space is {steps} rad/{layer.length_unit}. "
+            "The Fourier window “outline” fades the region's edge."
         )
         return AreaReport(inside, box, text)

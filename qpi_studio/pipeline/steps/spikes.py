@@ -6,6 +6,7 @@ from typing import Literal
 import numpy as np
 
 from qpi_studio.data.cube import Cube
+from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.results import Plot, Series
 from qpi_studio.io.placement import ORDER
 from qpi_studio.pipeline.declared import setting
@@ -75,6 +76,8 @@ class RemoveSpikes(LayerStep):
 
     def estimate(self, source: Stage) -> SpikeReport:
         layers, first = surveyed_layers(source), source.layers(0)
+        if 2 < source.energy.size <= 2 * self.longest:
+            raise QpiStudioError(f"The longest spike must be less than half of the {source.energy.size} layers.")
         witnesses = layers[:: -(-layers.size // WITNESSES)]
         sharp = (
             spikes.sharp_pixels(one) for some in in_blocks(source, witnesses) for one in source.layers(some).values
@@ -107,7 +110,7 @@ class RemoveSpikes(LayerStep):
         else:
             values = self._across_energies(block, context, defects) if is_swept else block.values.copy()
             # A grid's topograph often has pixels wider than a defect, and no other energy to vouch for it.
-            is_scan = not is_swept and source.measurement.read("map").energy.size <= 2 * self.longest
+            is_scan = not is_swept and (source.role == "map" or source.measurement.read("map").energy.size <= 2)
             for layer in values if self.lone_pixels or is_scan else ():
                 found = spikes.in_image(layer, threshold=self.threshold)
                 layer.flat[found.pixels] = found.mended

@@ -76,7 +76,7 @@ def bend(x: np.ndarray, y: np.ndarray, slope: np.ndarray, phase_deg: float) -> f
     along, slope = _centred(in_phase(x, y, phase_deg), slope)
     across = robust.mean(in_phase(x, y, phase_deg + 90))
     signal = (along * slope).sum() / np.sqrt((slope**2).sum() * np.count_nonzero(slope))
-    return float(across[np.isfinite(across)].std() / signal)
+    return float(across[np.isfinite(across)].std() / signal) if signal else np.inf
 
 
 def phase_from_contrast(x: np.ndarray, y: np.ndarray) -> tuple[float, float]:
