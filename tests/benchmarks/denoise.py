@@ -136,7 +136,10 @@ def trust():
 
 def networks():
     print("PSNR in dB of every sixth layer, and how far below the best epoch training stopped")
-    for bench, name, maps, truth in bench_cases(slice(1, 2)):
+    exact, _, _, (bench, name, maps, truth) = bench_cases(slice(1, 2))
+    cases = [exact, (bench, name, maps, truth)]
+    cases += [(bench, f"{name}, layer {i}", maps[[i]], truth[[i]]) for _, name, maps, truth in cases for i in (10, 45)]
+    for bench, name, maps, truth in cases:
         gaussian = bench.psnr(cubes.denoised(maps, method="gaussian")[::6], truth[::6])
         symmetric = bench.psnr(cubes.denoised(maps, method="gaussian", symmetry="C4v")[::6], truth[::6])
         print(f"{name}: Gaussian {gaussian:.1f}, with C4v {symmetric:.1f}")

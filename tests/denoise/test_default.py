@@ -131,8 +131,9 @@ def test_unmeasured_and_flat_layers_stay_so():
     assert psnr(result[others], rings()[others]) > best_gaussian(raw(maps, "tukey")[others], rings()[others]) + 1
 
 
-def test_a_map_of_pure_waves_keeps_them():
-    maps = cubes.wave((48, 48), 3, 10, 1.0) * np.array([1, 2, 3])[:, None, None]
+@pytest.mark.parametrize("place", [(3, 10), (24, 24)])
+def test_a_map_of_pure_waves_keeps_them(place):
+    maps = cubes.wave((48, 48), *place, 1.0) * np.array([1, 2, 3])[:, None, None]
     assert denoised(maps, compare="gaussian") == pytest.approx(raw(maps), abs=1e-3)
 
 

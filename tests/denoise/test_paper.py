@@ -196,7 +196,7 @@ def test_bad_files_of_weights_are_refused(trained, tmp_path):
         denoised(MAPS, weights=str(path))
     trained[0].last.report.save_weights(path)
     with h5py.File(path, "r+") as file:
-        file.attrs["design"] = file.attrs["design"].replace('"depth":5', '"depth":6')
+        file.attrs["design"] = file.attrs["design"].replace('"depth":3', '"depth":4')
     with pytest.raises(qs.QpiStudioError, match="do not fit"):
         denoised(MAPS, weights=str(path))
 

@@ -1,6 +1,5 @@
 """Raw, smoothed, denoised and residual side by side, with the held-out score."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -108,8 +107,7 @@ class Comparison(QDialog):
         shared = contrast.replace(limits=contrast.limits or (0.0, pictures["Raw"].scale(contrast).high))
         for name in ("Raw", "Smoothed", "Denoised"):
             self.images[name].show_picture(pictures[name], shared)
-        left = replace(pictures["Residual"], name=cubes["Residual"].name, signed=True)
-        self.images["Residual"].show_picture(left, Contrast(limits=(-2.0, 2.0)))
+        self.images["Residual"].show_picture(pictures["Residual"], Contrast(limits=(-2.0, 2.0)))
         self.titles["Raw"].setText(f"Raw, {pictures['Raw'].caption}")
         self.titles["Smoothed"].setText(f"Smoothed by {report.width_px:g} px")
 

@@ -206,7 +206,7 @@ class Denoise(CubeStep):
             "Raw": raw,
             "Smoothed": raw.replace(values=smoothed),
             "Denoised": denoised,
-            "Residual": raw.replace(values=np.array(left), name="raw / expected − 1", unit=""),
+            "Residual": raw.replace(values=np.array(left), name="raw / expected − 1", unit="", shading="signed"),
         }
 
     @property

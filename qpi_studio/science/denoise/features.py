@@ -1,7 +1,7 @@
 """What the pre-trained network sees of a layer. Changing anything here means training it again."""
 
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import lru_cache, partial
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from qpi_studio.data.progress import Progress, silent
 from qpi_studio.science.denoise.speckle import noise_levels, shared_speckle
 from qpi_studio.science.denoise.spectra import (
     TINY,
+    Average,
     Symmetry,
     blur,
     box,
@@ -51,18 +52,21 @@ class Features:
 
     def __init__(self, values: np.ndarray, symmetry: Symmetry, progress: Progress = silent) -> None:
         self.values, self.average = values, symmetry.average
-        self.units = typical_magnitudes(values)
-        values /= self.units[:, None, None]
-        noise = noise_levels(values)
-        total = np.array([power(layer).mean() for layer in values])
-        # Part of the signal counts as noise, because no sample follows the model exactly.
-        weight = np.sqrt(0.9 * noise**2 + 0.1 * total)
-        values /= weight[:, None, None]
-        self.units *= weight
-        self.noise, self.rms = noise / weight, np.sqrt(total) / weight
+        self.units, self.noise, self.rms = np.empty((3, len(values)), np.float32)
+        pooled = np.zeros(values.shape[1:], np.float32)
+        for index, layer in enumerate(values):
+            progress(0.0)
+            unit = typical_magnitudes(layer[None])[0]
+            layer /= unit
+            noise, strength = noise_levels(layer[None])[0], power(layer)
+            # Part of the signal counts as noise, because no sample follows the model exactly.
+            weight = np.sqrt(0.9 * noise**2 + 0.1 * strength.mean())
+            layer /= weight
+            pooled += strength / (weight**2 * len(values))
+            self.units[index], self.noise[index] = unit * weight, noise / weight
+            self.rms[index] = np.sqrt(strength.mean()) / weight
 
         self.speckle = shared_speckle(values, self.average, progress)
-        pooled = sum(power(layer) for layer in values) / len(values)
         shared, pooled = self.average(np.stack([power(self.speckle), pooled])) + TINY
         envelope = blur(shared, 2.0)
         self._phase = np.sign(self.speckle).conj()
@@ -74,9 +78,9 @@ class Features:
             np.log(envelope) / 4 - 0.5,
         ]
         self._facts = [np.log(len(values)) / 2 - 1, np.log(symmetry.copies), *(2 * neighbour_correlation(values))]
-        kept = 2 * REACH + 2
-        self._projection = lru_cache(kept)(self._project)
-        self._magnitude = lru_cache(4)(lambda index: self._rms_over_copies(self.values[index]))
+        # Neighbours share these. They hold no reference to `self`, which would keep the cube alive in a cycle.
+        self._projection = lru_cache(2 * REACH + 2)(partial(_projected, values, self.speckle.conj(), self.average))
+        self._magnitude = lru_cache(4)(lambda index: _rms_over_copies(values[index], symmetry.average))
 
     def view(self, index: int) -> View:
         layer, last = self.values[index], len(self.values) - 1
@@ -91,8 +95,8 @@ class Features:
                 return np.zeros(())
             return sum(self._projection(other) for other in inside) * (self._flatten * inverse / len(inside))
 
-        stray = self._rms_over_copies(np.sqrt(np.float32(2)) * (layer * self._phase).imag)
-        blended = self._rms_over_copies((self.values[below] + layer + self.values[above]) / 3)
+        stray = _rms_over_copies(np.sqrt(np.float32(2)) * (layer * self._phase).imag, self.average)
+        blended = _rms_over_copies((self.values[below] + layer + self.values[above]) / 3, self.average)
         channels = [
             flattened(0),
             flattened(-1),
@@ -113,13 +117,15 @@ class Features:
         ]
         return View([np.asarray(channel, np.float32) for channel in channels], scale * self.units[index])
 
-    def _project(self, index: int) -> np.ndarray:
-        return self.average(np.ascontiguousarray((self.values[index] * self.speckle.conj()).real)[None])[0]
-
-    def _rms_over_copies(self, layer: np.ndarray) -> np.ndarray:
-        return np.sqrt(self.average(power(layer)[None])[0])
-
     def _likeness(self, index: int, other: int) -> float:
         """The correlation of two layers' maps, which stands in for their distance in energy."""
         product = np.vdot(self.values[index], self.values[other]).real / self.values[index].size
         return 0.0 if index == other else float(product / (self.rms[index] * self.rms[other]))
+
+
+def _projected(values: np.ndarray, conjugate: np.ndarray, average: Average, index: int) -> np.ndarray:
+    return average(np.ascontiguousarray((values[index] * conjugate).real)[None])[0]
+
+
+def _rms_over_copies(layer: np.ndarray, average: Average) -> np.ndarray:
+    return np.sqrt(average(power(layer)[None])[0])

@@ -71,7 +71,7 @@ class Denoised:
 
 def live_layers(values: np.ndarray) -> np.ndarray:
     """The indices of the layers that hold anything but NaN and zeros."""
-    return np.flatnonzero([(np.isfinite(layer) & (layer != 0)).any() for layer in values])
+    return np.flatnonzero([any((np.isfinite(row) & (row != 0)).any() for row in layer) for layer in values])
 
 
 def working_copy(values: np.ndarray, layers: np.ndarray) -> np.ndarray:
@@ -124,5 +124,6 @@ def denoise(
                 peaks.restore(index, target)
                 np.put(result.peak_pixels, peaks.pixels[index], True)
     for index, target in zip(asked.tolist(), result.magnitudes, strict=True):
+        progress(1.0)
         target[~np.isfinite(values[index])] = np.nan
     return result

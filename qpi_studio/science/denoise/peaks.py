@@ -1,12 +1,13 @@
 """Sharp peaks, such as Bragg peaks and charge order, which are set aside and come back as measured."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cache
 
 import numpy as np
 import scipy
 
-from qpi_studio.data.progress import Progress, silent
+from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.denoise.spectra import TINY, box, power, typical_magnitudes
 
 # A peak must outshine its surroundings in every direction, or it would be a speckle on a ridge. Each search gives the
@@ -25,6 +26,13 @@ class Peaks:
     pixels: list[np.ndarray]
     heights: list[np.ndarray]
 
+    def take(self, index: int, layer: np.ndarray, strength: np.ndarray, ceiling: np.ndarray) -> None:
+        """Note the pixels of a layer that have a finite ceiling, and cut their `strength` down to it."""
+        where = np.nonzero(np.isfinite(ceiling))
+        self.pixels[index] = np.append(self.pixels[index], np.ravel_multi_index(where, layer.shape))
+        self.heights[index] = np.append(self.heights[index], np.abs(layer[where]))
+        layer[where] *= np.sqrt(np.minimum((ceiling[where] + TINY) / (strength[where] + TINY), 1))
+
     def restore(self, layer: int, image: np.ndarray) -> np.ndarray:
         """Write one layer's peaks into `image`."""
         np.put(image, self.pixels[layer], self.heights[layer])
@@ -36,30 +44,29 @@ def set_aside(values: np.ndarray, progress: Progress = silent) -> Peaks:
 
     A peak counts if it stands out in its own layer, or in the sum over layers, where noise averages away.
     """
-    scales = np.maximum(typical_magnitudes(values), np.finfo(np.float32).tiny)
+    peaks = Peaks([np.empty(0, int)] * len(values), [np.empty(0, np.float32)] * len(values))
     pooled = np.zeros(values.shape[1:], np.float32)
-    for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
-        progress(0.2 * index / len(values))
-        pooled += power(layer / scale) / len(values)
+    for index, (layer, strength) in enumerate(_strengths(values, part(progress, 0.0, 0.7))):
+        ceiling = _ceilings(strength)
+        peaks.take(index, layer, strength, ceiling)
+        pooled += np.minimum(strength, ceiling) / len(values)
     # A low quantile takes off most of the pooled noise, but little of the shared speckle, which has zeros.
     floor = scipy.ndimage.percentile_filter(pooled[::4, ::4], 15, size=7, mode="wrap")
     floor = floor.repeat(4, axis=0).repeat(4, axis=1)[: values.shape[1], : values.shape[2]]
-    excess = np.maximum(pooled - floor, 0) + 0.02 * floor
-    lasting = np.isfinite(_ceilings(excess)) if len(values) > 1 else np.zeros(pooled.shape, bool)
-
-    peaks = Peaks([], [])
-    for index, (layer, scale) in enumerate(zip(values, scales, strict=True)):
-        progress(0.2 + 0.8 * index / len(values))
-        strength = power(layer / scale)
-        ceiling = _ceilings(strength)
-        if (missed := lasting & np.isinf(ceiling)).any():
-            around = box(np.where(lasting, 0, strength), 9) / (1 - box(lasting.astype(np.float32), 9) + 1e-3)
-            ceiling[missed] = around[missed]
-        where = np.nonzero(np.isfinite(ceiling))
-        peaks.pixels.append(np.ravel_multi_index(where, layer.shape))
-        peaks.heights.append(np.abs(layer[where]))
-        layer[where] *= np.sqrt(np.minimum(ceiling[where] / (strength[where] + TINY), 1))
+    if len(values) > 1 and (lasting := np.isfinite(_ceilings(np.maximum(pooled - floor, 0) + 0.02 * floor))).any():
+        outside = 1.001 - box(lasting.astype(np.float32), 9)
+        for index, (layer, strength) in enumerate(_strengths(values, part(progress, 0.7, 1.0))):
+            ceiling = np.where(lasting, box(np.where(lasting, 0, strength), 9) / outside, np.inf)
+            np.put(ceiling, peaks.pixels[index], np.inf)
+            peaks.take(index, layer, strength, ceiling)
     return peaks
+
+
+def _strengths(values: np.ndarray, progress: Progress) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Each layer, with its power on a scale of about 1."""
+    for index, layer in enumerate(values):
+        progress(index / len(values))
+        yield layer, power(layer / max(typical_magnitudes(layer[None])[0], np.finfo(np.float32).tiny))
 
 
 def _ceilings(strength: np.ndarray) -> np.ndarray:

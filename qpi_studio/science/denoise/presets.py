@@ -28,8 +28,11 @@ def preset(name: Preset, pixels: int) -> tuple[Design, Schedule]:
         # The paper gives no width for its core suppression. 505 epochs is where it did best.
         design = Design(depth=14, width=64, scaling="min-max", cap_percentile=99, core_px=4)
         return design, Schedule(epochs=505, patience=100, batch=32, learning_rate=0.005)
-    steps = int(np.clip(np.sqrt(pixels) / 14, 30, 100))
+    # A large network soon memorises a small data set, which has too few pixels kept back to reveal that in time.
+    limits = (50, 6, 16), (30, 7, 24), (14, 30, 100)
+    width, epochs, steps = (int(np.clip(np.sqrt(pixels) / per, least, most)) for per, least, most in limits)
+    design = Design(depth=max(3, 1 + width // 4), width=width, scaling="local", base_px=2)  # the data set base_px
     schedule = Schedule(
-        24, patience=6, batch=8, learning_rate=0.003, steps=steps, patch_px=56, averaging=1 - 0.6 / steps
+        epochs, max(3, epochs // 4), batch=8, learning_rate=0.003, steps=steps, patch_px=56, averaging=1 - 0.6 / steps
     )
-    return Design(depth=5, width=16, scaling="local", base_px=2), schedule  # the data settle base_px
+    return design, schedule

@@ -16,11 +16,10 @@ def is_white(values: np.ndarray, progress: Progress = silent) -> bool:
     `values` holds complex layers without sharp peaks.
     """
     pooled, likeness, previous = np.zeros(values.shape[1:]), 0.0, 0 * values[0]
-    units = typical_magnitudes(values)
-    shared = _pixels_per_speckle(values[0] / units[0])
-    for index, unit in enumerate(units):
+    shared = _pixels_per_speckle(values[0] / typical_magnitudes(values[:1])[0])
+    for index in range(len(values)):
         progress(index / len(values))
-        layer = values[index] / unit
+        layer = values[index] / typical_magnitudes(values[index : index + 1])[0]
         strength = power(layer)
         if _is_uneven(strength, shared, FALSE_ALARMS / len(values)):
             return False
