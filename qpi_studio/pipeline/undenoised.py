@@ -27,6 +27,6 @@ def traceable(cube: Cube, stage: Stage) -> Cube:
 
 
 def before_denoising(cube: Cube) -> Cube:
-    """The transform from which a recipe made this denoised cube, or else the cube itself."""
+    """The magnitudes of the transform from which a recipe made this denoised cube, or else the cube itself."""
     stage = _TRANSFORMS.get(cube) if isinstance(cube, Cube) else None
-    return stage.cube() if stage else cube
+    return stage.magnitude() if stage else cube

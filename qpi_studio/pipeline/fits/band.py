@@ -19,7 +19,7 @@ from qpi_studio.pipeline.fits.band_report import BandReport, band_estimates
 from qpi_studio.pipeline.fits.family import peak_reports
 from qpi_studio.pipeline.fits.peak_report import PeakReport
 from qpi_studio.pipeline.fits.settings import check_constraints, limits_of, within
-from qpi_studio.pipeline.undenoised import before_denoising, is_denoised
+from qpi_studio.pipeline.undenoised import before_denoising, is_denoised, traceable
 from qpi_studio.science.bands import BANDS, Band, Dirac, Parabola, TightBinding
 from qpi_studio.science.fitting.dispersion import fit_crossings
 from qpi_studio.science.fitting.lattice_pattern import fit_lattice_pattern
@@ -194,8 +194,8 @@ class BandFit(PatternSettings):
 
     def run(self, analysis: "Analysis", progress: Progress) -> BandReport:
         if self.peaks:
-            return self.through(peak_reports(analysis, self.peaks), analysis.q)
-        return self.to(analysis.q, progress)
+            return self.through(peak_reports(analysis, self.peaks), analysis.magnitude("q"))
+        return self.to(traceable(analysis.magnitude("q"), analysis.stage("q")), progress)
 
     def to(self, cube: Cube, progress: Progress = silent) -> BandReport:
         """Fit the pattern of a q-space cube, outside a recipe."""

@@ -15,6 +15,7 @@ from qpi_studio.pipeline.fits.band import PatternSettings
 from qpi_studio.pipeline.fits.band_model import Preset, chosen_band
 from qpi_studio.pipeline.fits.band_report import BandReport
 from qpi_studio.pipeline.fits.estimate import Estimate
+from qpi_studio.pipeline.undenoised import traceable
 from qpi_studio.science.bands import TightBinding
 from qpi_studio.science.fitting.contours import CURVATURES, OPTIMAL_DOPING, doping_from_tc, pocket_centre
 from qpi_studio.science.fitting.dispersion import fit_crossings
@@ -87,7 +88,7 @@ class FermiSurfaceFit(PatternSettings):
         return name not in ("gap_ev", "setpoint_v", "use_denoised") or self.method == "pattern"
 
     def run(self, analysis: "Analysis", progress: Progress) -> FermiReport:
-        return self.to(analysis.q, progress)
+        return self.to(traceable(analysis.magnitude("q"), analysis.stage("q")), progress)
 
     def to(self, cube: Cube, progress: Progress = silent) -> FermiReport:
         """Fit a q-space cube, outside a recipe."""

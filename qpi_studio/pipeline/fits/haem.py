@@ -19,12 +19,13 @@ from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.steps.phase import BIAS_OFFSET, Antisymmetrize, PairedStep, PhaseReference
 from qpi_studio.science.maps.regions import region_mask
-from qpi_studio.science.phase import one_sidedness
+from qpi_studio.science.phase import one_sidedness, scatter
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
 ONE_SIDED = 0.9
+CLEAR = 3.0
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,12 +39,16 @@ class HaemReport(Report):
 
     @property
     def keeps_sign(self) -> bool | None:
-        """Whether the antisymmetrised signal has one sign between the gaps. None if they were not given."""
-        return None if self.between is None else abs(one_sidedness(self.signal[self.between])) > ONE_SIDED
+        """Whether the antisymmetrised signal has one sign between the gaps. None without gaps or a clear signal."""
+        if self.between is None or not np.abs(self.signal[self.between]).mean() > CLEAR * scatter(self.signal):
+            return None
+        return abs(one_sidedness(self.signal[self.between])) > ONE_SIDED
 
     def summary(self) -> str:
         if self.between is None:
             return "Give the two gaps to learn whether the signal keeps its sign between them."
+        if self.keeps_sign is None:
+            return "Between the gaps the signal is within its scatter from energy to energy, so it tells nothing."
         share = (1 + abs(one_sidedness(self.signal[self.between]))) / 2
         verdict = (
             "keeps its sign, as for gaps of opposite sign"
@@ -52,7 +57,7 @@ class HaemReport(Report):
         )
         return (
             f"Between the gaps the antisymmetrised signal {verdict}: {share:.0%} of its weight is on one side. "
-            "That reading holds for a weak, non-magnetic defect, and a signal well above the noise."
+            "That reading holds for a weak, non-magnetic defect."
         )
 
     def _curves(self) -> dict[str, np.ndarray]:

@@ -140,7 +140,7 @@ class OctetFit(BandSettings):
 
     def run(self, analysis: "Analysis", progress: Progress) -> OctetReport:
         if not self.vectors:
-            return self.to(analysis.q, progress)
+            return self.to(analysis.magnitude("q"), progress)
         band, columns = self.template(), []
         for vector, (name, number) in self.vectors.items():
             report = analysis.fit(name)
@@ -149,12 +149,14 @@ class OctetFit(BandSettings):
             if isinstance(report, PeakReport) and number - 1 not in report.found:
                 continue
             energy, q, error = report.wave_vectors(number - 1)
-            q = Crystal.of(analysis.q, band).from_cube(q) * band.lattice_nm
+            q = Crystal.of(analysis.magnitude("q"), band).from_cube(q) * band.lattice_nm
             kept = within(energy, self.energy_range)
             columns.append([one[kept] for one in (np.full(q.size, vector), energy, q, np.abs(error) * band.lattice_nm)])
         if not columns:
             raise QpiStudioError("The named fits have found none of the vectors.")
-        return self.inverted(Vectors(*(np.concatenate(column) for column in zip(*columns, strict=True))), analysis.q)
+        return self.inverted(
+            Vectors(*(np.concatenate(column) for column in zip(*columns, strict=True))), analysis.magnitude("q")
+        )
 
     def to(self, cube: Cube, progress: Progress = silent) -> OctetReport:
         """Find the spots in a q-space cube and invert them, outside a recipe."""

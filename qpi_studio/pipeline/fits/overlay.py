@@ -42,10 +42,18 @@ class ModelOverlay(Fit):
         "2k", "Show", "The lines q = 2k, the joint density of states, or the pattern of a point defect."
     )
     values: dict[str, float] = setting({}, "Parameters", "Values in place of the preset's.", advanced=True)
-    broadening_ev: float = setting(0.006, "Broadening", "The half width of every level.", unit="eV", ge=1e-4, le=1)
-    gap_ev: float = setting(0.0, "d-wave gap", "The largest gap.", unit="eV", ge=0)
+    broadening_ev: float = setting(
+        0.006, "Broadening", "The half width of every level.", unit="eV", ge=1e-4, le=1, advanced=True
+    )
+    gap_ev: float = setting(0.0, "d-wave gap", "The largest gap.", unit="eV", ge=0, advanced=True)
     phase_deg: float = setting(
-        0.0, "Phase shift", "Of the defect: 0 is the Born limit and ±90 the unitary one.", unit="°", ge=-90, le=90
+        0.0,
+        "Phase shift",
+        "Of the defect: 0 is the Born limit and ±90 the unitary one.",
+        unit="°",
+        ge=-90,
+        le=90,
+        advanced=True,
     )
     brightest_percent: float = setting(
         8.0, "Outline", "The share of the picture that is outlined.", unit="%", gt=0, lt=100

@@ -59,16 +59,13 @@ class CompareSamples(Fit):
         return (*self.peaks, *filter(None, [self.band]))
 
     def analyses(self, analysis: "Analysis") -> dict[str, "Analysis"]:
-        """The reference and each sample by name. Points that were struck out or moved belong to the reference alone."""
+        """The reference and each sample by name."""
         names = self.samples or tuple(analysis.run.inputs)
         if not names or self.reference in names:
             raise QpiStudioError(
                 f"{self.name} needs other samples, as inputs of the recipe, named unlike the reference."
             )
-        fits = [
-            fit.replace(rejected=(), guesses=()) if isinstance(fit, PeakSettings) else fit
-            for fit in analysis.recipe.fits
-        ]
+        fits = [_for_samples(fit, analysis) if isinstance(fit, PeakSettings) else fit for fit in analysis.recipe.fits]
         plain = type(analysis)(analysis.recipe.replace(fits=fits), analysis.data, analysis.run)
         return {self.reference: analysis} | {name: plain.input(name) for name in names}
 
@@ -118,6 +115,13 @@ class CompareSamples(Fit):
         if self.variable == "Tc" and isinstance(fit, FermiSurfaceFit) and fitted is not None:
             estimates |= fit.replace(tc_k=value).dome_dopings(value, fitted)
         return value, estimates
+
+
+def _for_samples(fit: PeakSettings, reference: "Analysis") -> PeakSettings:
+    """Samples follow the features that the reference found. Points that were struck out or moved are its alone."""
+    found = peak_reports(reference, fit.name)[0]
+    seeds = fit.seeds or [found.clearest_point(peak) for peak in range(fit.count) if len(found.found) == fit.count]
+    return fit.replace(seeds=seeds, rejected=(), guesses=())
 
 
 def _model_shift(reference: BandReport, sample: BandReport) -> Estimate:
