@@ -3,7 +3,6 @@
 import shutil
 import subprocess
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -110,11 +109,16 @@ def _write_mp4(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) 
     source = f"-f rawvideo -pix_fmt rgb24 -s {first.shape[1]}x{first.shape[0]} -r {frames_per_s} -i -"
     options = f"-loglevel fatal -y {source} -pix_fmt yuv420p -crf 16 -movflags +faststart -f mp4"
     command = [ffmpeg, *options.split(), str(path.absolute())]
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stderr=subprocess.PIPE, bufsize=0) as encoder:
+    no_console = getattr(subprocess, "CREATE_NO_WINDOW", 0)
+    with subprocess.Popen(
+        command, 0, stdin=subprocess.PIPE, stderr=subprocess.PIPE, creationflags=no_console
+    ) as encoder:
         assert encoder.stdin is not None
-        with suppress(BrokenPipeError):  # its own message says why it stopped
-            for rgb in chain([first], pictures):
+        for rgb in chain([first], pictures):
+            try:
                 encoder.stdin.write(rgb.data)
+            except OSError:  # its own message says why it stopped
+                break
         complaint = encoder.communicate()[1].decode(errors="replace").strip()
     if encoder.returncode:
         raise FileError(path.parent, f"ffmpeg could not write the movie. {complaint[-300:]}")

@@ -1,5 +1,6 @@
 """What NumPy, MATLAB and HDF5 files hold, listed from their headers. Nothing is unpickled."""
 
+import io
 import zipfile
 from collections.abc import Callable, Iterator
 from functools import partial
@@ -15,10 +16,10 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.arrays import Stored, from_arrays
 from qpi_studio.io.files import naming, parsing
-from qpi_studio.io.header import MAX_CHANNEL_VALUES, MAX_CHANNELS, check_size
+from qpi_studio.io.hdf5 import text_of
+from qpi_studio.io.header import MAX_CHANNEL_VALUES, MAX_CHANNELS, MOST_DEFLATION, check_size
 
 NUMBERS = "biufc"
-MOST_DEFLATION = 1032  # what zlib reaches on a run of zeros
 Listing = tuple[dict[str, Stored], dict[str, str]]  # the arrays, and notes for the header
 
 
@@ -31,9 +32,10 @@ def _reader(path: Path, kind: str, read: Callable[[tuple[Any, ...]], np.ndarray]
 
 
 def _npy_header(path: Path, file: IO[bytes], size: int) -> tuple[tuple[int, ...], np.dtype]:
-    is_first = np.lib.format.read_magic(file) == (1, 0)
-    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(file)
-    if dtype.kind in NUMBERS and (min(shape, default=0) < 0 or prod(shape) * dtype.itemsize > size - file.tell()):
+    start = io.BytesIO(file.read(2**16))  # NumPy would read as long a header as the file claims
+    is_first = np.lib.format.read_magic(start) == (1, 0)
+    shape, _, dtype = (np.lib.format.read_array_header_1_0 if is_first else np.lib.format.read_array_header_2_0)(start)
+    if dtype.kind in NUMBERS and (min(shape, default=0) < 0 or prod(shape) * dtype.itemsize > size - start.tell()):
         if prod(shape) > MAX_CHANNEL_VALUES:
             check_size(path, prod(shape[2:]), *(*shape, 1)[1::-1])
         raise FileError(
@@ -118,14 +120,14 @@ def list_hdf5(path: Path) -> Listing:
     def note(key: str, node: Any) -> None:
         check_size(path, 1, 1, channels=max(len(arrays), 1))
         if len(notes) < MAX_CHANNELS:
-            notes.update({f"{key}>{name}".lstrip(">"): _text(node.attrs[name])[:1000] for name in node.attrs})
+            notes.update({f"{key}>{name}".lstrip(">"): text_of(node.attrs[name])[:1000] for name in node.attrs})
         # Links and virtual datasets would read other files.
         if not isinstance(node, h5py.Dataset) or node.shape is None or node.external or node.is_virtual:
             return
-        matlab_class = _text(node.attrs.get("MATLAB_class", ""))
+        matlab_class = text_of(node.attrs.get("MATLAB_class", ""))
         is_complex = node.dtype.kind == "c" or node.dtype.names == ("real", "imag")
         if (node.dtype.kind in NUMBERS or is_complex) and matlab_class != "char" and not key.startswith("#"):
-            unit = _text(node.attrs.get("units", node.attrs.get("unit", "")))
+            unit = text_of(node.attrs.get("units", node.attrs.get("unit", "")))
             reader = _reader(path, "HDF5", partial(read, key, bool(matlab_class)))
             arrays[key] = Stored(node.shape[:: -1 if matlab_class else 1], reader, unit, is_complex)
 
@@ -135,10 +137,6 @@ def list_hdf5(path: Path) -> Listing:
         note("", file)
         file.visititems(note)
     return arrays, notes
-
-
-def _text(value: object) -> str:
-    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
 
 
 def read_listed(kind: str, listing: Callable[[Path], Listing], path: Path, progress: Progress) -> Measurement:

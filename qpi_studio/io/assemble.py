@@ -55,7 +55,7 @@ def assemble(path: Path, found: Channels, header: Mapping[str, str], facts: Mapp
     channels: dict[str, Cube | Points] = {}
     digest = hashlib.sha256()
     for data in found:
-        if not np.isfinite(np.r_[data.x, data.y, data.energy]).all() or _has_no_pitch(data):
+        if not has_valid_axes(data):
             raise FileError(path, f"the file is damaged: {data.name} has no valid scale.")
         unit = f" ({data.unit})" if data.unit else ""
         names = (f"{data.name}{f' #{count}' * (count > 1)}{unit}" for count in range(1, len(found) + 1))
@@ -79,8 +79,11 @@ def assemble(path: Path, found: Channels, header: Mapping[str, str], facts: Mapp
     return Measurement(readers, tuple(channels), roles, digest.hexdigest(), path, header, facts)
 
 
-def _has_no_pitch(data: Cube | Points) -> bool:
-    return isinstance(data, Cube) and not all((np.diff(axis) > 0).all() for axis in (data.x, data.y))
+def has_valid_axes(data: Cube | Points) -> bool:
+    if not data.values.size or not np.isfinite(np.r_[data.x, data.y, data.energy]).all():
+        return False
+    has_pitch = isinstance(data, Points) or all((np.diff(axis) > 0).all() for axis in (data.x, data.y))
+    return has_pitch and bool((np.diff(data.energy) >= 0).all())
 
 
 def _held(data: Cube | Points, progress: Progress) -> Cube | Points:

@@ -24,8 +24,9 @@ _COPY = re.compile(r"\[(bwd|filt|\d+)\]")
 
 def split_unit(channel: str) -> tuple[str, str]:
     """("Current [bwd]", "A") from "Current [bwd] (A)" or "Current (A) [bwd]"."""
-    found = re.fullmatch(r"(.*) \(((?:[^()]|\([^()]*\))*)\)((?: \[[^\]]*\])*)", channel.strip())
-    return (found[1] + found[3], found[2]) if found else (channel.strip(), "")
+    channel = " ".join(channel.split())
+    found = re.fullmatch(r"(.*) \(((?:[^()]|\([^()]*\))*)\)((?: \[[^\]]*\])*)", channel)
+    return (found[1] + found[3], found[2]) if found else (channel, "")
 
 
 def _words(channel: str) -> str:

@@ -13,12 +13,11 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.assemble import Channels, assemble, map_cube, scaled_rows
 from qpi_studio.io.files import MAX_TEXT_BYTES, decode, naming, parsing
-from qpi_studio.io.header import Header, check_size
+from qpi_studio.io.header import MOST_DEFLATION, Header, check_size
 
 HEADER_BYTES = 16384
 GRID_HEADER_BYTES = 1024
 CONVERTER_SPAN_V = 20.0
-MOST_DEFLATION = 1032  # what zlib reaches on a run of zeros
 IMAGE_BITS = {0: "Topography", 1: "Current"}
 SPECTRUM_BITS = {0: "Current", 1: "dI/dV", 2: "d2I/dV2", 10: "dI/dV Y", 11: "d2I/dV2 Y", 12: "Z"}
 SPECTRUM_BITS |= {3 + number: f"ADC{number}" for number in range(4)}

@@ -4,8 +4,10 @@ import hashlib
 from dataclasses import replace
 from pathlib import Path
 
-from qpi_studio.data.cube import Cube
+from qpi_studio.data.cube import Cube, Frame
+from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.measurement import Measurement
+from qpi_studio.io.assemble import facts_of, has_valid_axes
 from qpi_studio.io.files import AnyPath
 from qpi_studio.io.hdf5 import read_tree, reading, write_tree, writing
 
@@ -29,9 +31,20 @@ def write_cube(cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name:
 
 def read_cube(path: Path) -> Measurement:
     with reading(path, "cube", FORMAT_VERSION) as file:
-        cube = read_tree(file, "cube")
-        header = {"Source": read_tree(file, "source"), "Recipe": read_tree(file, "recipe")}
+        _check(cube := read_tree(file, "cube"))
+        header = {"Source": str(read_tree(file, "source")), "Recipe": str(read_tree(file, "recipe"))}
         digest = hashlib.sha256(repr((cube, cube.pixel, cube.lattice)).encode() + cube.energy.tobytes())
         digest.update(cube.values.data)
-    facts = {"format": "QPI Studio cube", "pixels": [cube.x.size, cube.y.size], "layers": cube.energy.size}
+    facts = {"format": "QPI Studio cube", "layers": cube.energy.size, **facts_of(cube)}
     return replace(Measurement.holding(cube), fingerprint=digest.hexdigest(), path=path, header=header, facts=facts)
+
+
+def _check(cube: Cube) -> None:
+    """Other programs can edit the file, so nothing in it is taken on trust."""
+    labels = cube.unit, cube.name, cube.length_unit, cube.sweep, cube.energy_unit
+    if not all(isinstance(label, str) for label in labels) or cube.space not in ("real", "q"):
+        raise ValueError("its labels are no text.")
+    if not has_valid_axes(cube):
+        raise ValueError("its axes do not ascend.")
+    if not isinstance(cube.frame, Frame) or not isinstance(cube.lattice, Lattice | None):
+        raise ValueError("its frame or its lattice is missing.")

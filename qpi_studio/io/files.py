@@ -1,10 +1,13 @@
 """Opening and replacing files, with errors that name the file."""
 
+import errno
 import importlib
 import os
+import sys
+import time
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from types import ModuleType
 
@@ -22,6 +25,9 @@ def naming(path: AnyPath) -> Iterator[None]:
     try:
         yield
     except OSError as error:
+        if sys.platform == "win32" and error.errno == errno.ENOENT and len(str(Path(path).absolute())) >= 248:
+            cause = "it is missing, or its path is too long for Windows. Use a folder nearer the drive's root."
+            raise FileError(path, cause) from error
         raise FileError(path, f"{os.strerror(error.errno) if error.errno else error}.") from error
 
 
@@ -49,7 +55,8 @@ def from_extra(package: str, purpose: str) -> ModuleType:
 def decode(raw: bytes) -> str:
     """Text from bytes in any encoding that lab computers write. Latin-1 accepts every byte."""
     encodings = ["utf_8", "utf_16", "cp1252", "latin_1"]
-    return str(charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=100).best())
+    fitting = charset_normalizer.from_bytes(raw, cp_isolation=encodings, threshold=100)
+    return str(min(fitting, key=lambda match: match.encoding != "utf_8"))  # its own ranking takes a UTF-8 − for âˆ’
 
 
 def read_text(path: AnyPath) -> str:
@@ -74,9 +81,19 @@ def replacing(path: AnyPath, *, suffixes: tuple[str, ...]) -> Iterator[Path]:
             yield scratch
             with scratch.open("rb+") as file:
                 os.fsync(file.fileno())
-            scratch.replace(target)
+            _rename(scratch, target)
         finally:
             scratch.unlink(missing_ok=True)
+
+
+def _rename(scratch: Path, target: Path) -> None:
+    """Windows cannot replace an open file, and a virus scanner opens each new one for a moment."""
+    for wait_s in (0.0, 0.05, 0.2, 0.75):
+        time.sleep(wait_s)
+        with suppress(PermissionError):
+            scratch.replace(target)
+            return
+    raise FileError(target, "it cannot be replaced. If another program has it open, close it there.")
 
 
 def write_text(path: AnyPath, text: str, *, suffixes: tuple[str, ...], encoding: str = "utf-8") -> None:

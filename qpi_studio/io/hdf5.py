@@ -14,7 +14,7 @@ from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.points import Points
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
 from qpi_studio.io.files import AnyPath, parsing, replacing
-from qpi_studio.io.header import MAX_CHANNEL_VALUES
+from qpi_studio.io.header import MAX_CHANNEL_VALUES, MOST_DEFLATION
 from qpi_studio.version import __version__
 
 if TYPE_CHECKING:
@@ -31,7 +31,7 @@ def is_ours(path: AnyPath) -> bool:
     import h5py
 
     with parsing(path, "HDF5"), h5py.File(path, "r", locking=False) as file:
-        return str(file.attrs.get("format")).startswith("QPI Studio ")
+        return text_of(file.attrs.get("format")).startswith("QPI Studio ")
 
 
 @contextmanager
@@ -39,8 +39,13 @@ def writing(path: AnyPath, kind: str, version: int, *, suffixes: tuple[str, ...]
     """A new file that replaces `path` only once it is whole."""
     import h5py
 
-    with replacing(path, suffixes=suffixes) as scratch, scratch.open("w+b") as raw, h5py.File(raw, "w") as file:
-        file.attrs.update(format=f"QPI Studio {kind}", format_version=version, release=__version__)
+    # The layout of HDF5 1.8 has checksums on its structure. Without them, damage can crash the library.
+    with (
+        replacing(path, suffixes=suffixes) as scratch,
+        scratch.open("w+b") as raw,
+        h5py.File(raw, "w", libver=("v108", "v108")) as file,
+    ):
+        file.attrs.update(format=_fixed(f"QPI Studio {kind}"), format_version=version, release=_fixed(__version__))
         yield file
 
 
@@ -51,16 +56,26 @@ def reading(path: AnyPath, kind: str, newest: int) -> Iterator["h5py.File"]:
 
     try:
         with h5py.File(path, "r", locking=False) as file:
-            if (found := file.attrs.get("format")) != f"QPI Studio {kind}":
+            if (found := text_of(file.attrs.get("format", ""))) != f"QPI Studio {kind}":
                 raise FileError(path, f"this is {f'a {found}' if found else 'an HDF5 file'}, not a QPI Studio {kind}.")
             if file.attrs["format_version"] > newest:
-                raise FileError(path, f"release {file.attrs['release']} of QPI Studio wrote it. Upgrade to open it.")
+                release = text_of(file.attrs["release"])
+                raise FileError(path, f"release {release} of QPI Studio wrote it. Upgrade to open it.")
             yield file
     except (FileError, Cancelled):
         raise
     except FileNotFoundError:
         raise FileError(path, "there is no such file.") from None
-    except (QpiStudioError, OSError, LookupError, ValueError, TypeError, AttributeError, RuntimeError) as error:
+    except (
+        QpiStudioError,
+        OSError,
+        LookupError,
+        ValueError,
+        TypeError,
+        AttributeError,
+        RuntimeError,
+        OverflowError,
+    ) as error:
         raise FileError(path, f"this {kind} file is damaged: {error}") from error
 
 
@@ -68,25 +83,28 @@ def write_tree(group: "h5py.Group", name: str, value: Any) -> None:
     import h5py
 
     if isinstance(value, np.ndarray):
-        is_text = value.dtype.kind in "UO"
-        group.create_dataset(name, data=value.astype(h5py.string_dtype()) if is_text else value)
+        if value.dtype.kind in "UO":
+            group.create_dataset(name, data=_fixed(value))
+        else:  # with a checksum for each layer, so that damaged numbers are noticed
+            layers = (1, *value.shape[1:]) if value.ndim == 3 and value[:1].size > 2**12 else None
+            group.create_dataset(name, data=value, chunks=layers, fletcher32=bool(value.ndim and value.size))
     elif value is None:
         group.attrs[name] = h5py.Empty("f")
     elif isinstance(value, str):
-        group.attrs[name] = value.replace("\0", "").encode(errors="replace").decode()
+        group.attrs[name] = _fixed(value)
     elif isinstance(value, int | float | np.generic):
         group.attrs[name] = value
     elif is_dataclass(value):
         branch = group.create_group(name)
-        branch.attrs["class"] = type(value).__name__
+        branch.attrs["class"] = _fixed(type(value).__name__)
         for field in fields(value):
             write_tree(branch, field.name, getattr(value, field.name))
     elif _is_plain(value):
-        group.create_dataset(name, data=json.dumps(value)).attrs["class"] = "json"
+        group.create_dataset(name, data=_fixed(json.dumps(value))).attrs["class"] = _fixed("json")
     else:
         branch = group.create_group(name)
-        branch.attrs["class"] = "dict" if isinstance(value, Mapping) else "tuple"
-        branch.attrs["keys"] = json.dumps(list(value) if isinstance(value, Mapping) else list(range(len(value))))
+        branch.attrs["class"] = _fixed("dict" if isinstance(value, Mapping) else "tuple")
+        branch.attrs["keys"] = _fixed(json.dumps(list(value if isinstance(value, Mapping) else range(len(value)))))
         for index, item in enumerate(value.values() if isinstance(value, Mapping) else value):
             write_tree(branch, str(index), item)
 
@@ -96,13 +114,16 @@ def read_tree(group: "h5py.Group", name: str, types: Mapping[str, type] = DATA_T
     import h5py
 
     if name in group.attrs:
-        value = group.attrs[name]
+        if isinstance(value := group.attrs[name], bytes):
+            return text_of(value)
         return None if isinstance(value, h5py.Empty) else value.item() if isinstance(value, np.generic) else value
     node = group[name]
-    kind = node.attrs.get("class")
+    kind = text_of(node.attrs.get("class"))
     if isinstance(node, h5py.Dataset):
-        if node.size > MAX_CHANNEL_VALUES or node.external or node.is_virtual or node.file != group.file:
-            raise ValueError(f"{name} is too large, or points outside the file.")
+        if node.size > MAX_CHANNEL_VALUES or node.nbytes > MOST_DEFLATION * group.file.id.get_filesize():
+            raise ValueError(f"{name} claims {node.size:,} values, more than the file or the limits allow.")
+        if node.external or node.is_virtual or node.file != group.file:
+            raise ValueError(f"{name} points outside the file.")
         if kind == "json":
             return _tuples(json.loads(node[()]))
         return np.array(node.asstr()[()], dtype=str) if h5py.check_string_dtype(node.dtype) else np.asarray(node[()])
@@ -111,6 +132,18 @@ def read_tree(group: "h5py.Group", name: str, types: Mapping[str, type] = DATA_T
         return items if kind == "dict" else tuple(items.values())
     stored = [field.name for field in fields(types[kind]) if field.name in node or field.name in node.attrs]
     return types[kind](**{field: read_tree(node, field, types) for field in stored})
+
+
+def text_of(value: object) -> str:
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)
+
+
+def _fixed(text: str | np.ndarray) -> np.ndarray:
+    """UTF-8 of fixed length. Text of variable length lies in a heap with no checksum, where damage hangs HDF5."""
+    import h5py
+
+    encoded = np.strings.encode(np.asarray(text, dtype=str), "utf-8", "replace")
+    return np.asarray(encoded, h5py.string_dtype("utf-8", max(encoded.dtype.itemsize, 1)))
 
 
 def _is_plain(value: Any) -> bool:

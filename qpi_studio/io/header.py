@@ -13,6 +13,7 @@ MAX_PIXELS = 8192**2
 MAX_CHANNEL_VALUES = 2**31  # 8 GB, five times a 1024 × 1024 × 400 grid
 MAX_LAYERS = 2**20
 MAX_CHANNELS = 4096
+MOST_DEFLATION = 1032  # what zlib reaches on a run of zeros
 
 
 class Header:

@@ -28,7 +28,7 @@ from qpi_studio.io.nanonis_grid import is_grid, read_grid
 from qpi_studio.io.nanonis_scan import is_scan, read_scan
 from qpi_studio.io.nanonis_spectrum import is_spectrum
 from qpi_studio.io.rhk import is_rhk, read_rhk
-from qpi_studio.io.spectra_folder import read_spectra, spectra_in
+from qpi_studio.io.spectra_folder import read_folder, read_spectra
 from qpi_studio.io.table_file import is_text, read_text_table
 
 SNIFFED_BYTES = 2**18
@@ -123,7 +123,7 @@ def is_point_spectrum(path: Path) -> bool:
 
 def _read(path: Path, progress: Progress) -> Measurement:
     if path.is_dir():
-        return read_spectra(spectra_in(path), path, progress)
+        return read_folder(path, progress)
     with np.errstate(all="ignore"):  # readers check their results, and damaged numbers overflow on the way
         return format_of(path).read(path, progress)
 

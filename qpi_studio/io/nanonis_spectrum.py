@@ -1,6 +1,5 @@
 """Nanonis .dat spectra: a header, the line [DATA], then a table whose first column is the sweep."""
 
-import csv
 import os
 import re
 from collections.abc import Callable
@@ -10,11 +9,11 @@ from pathlib import Path
 import numpy as np
 
 from qpi_studio.data.errors import FileError
-from qpi_studio.io.files import decode, naming, read_text
+from qpi_studio.io.files import decode, naming, parsing, read_text
 from qpi_studio.io.header import MAX_HEADER_BYTES, Header
+from qpi_studio.io.text_table import cells_of, read_table
 
 _DATA_LINE = re.compile(r'^[ \t"]*\[DATA\][ \t",;]*$', re.MULTILINE | re.IGNORECASE)
-_NO_VALUE = {"", "n/a", "#n/a", "na", "-"}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,21 +40,17 @@ def read_spectrum(path: Path) -> Spectrum:
     text = read_text(path).replace("\r\n", "\n").replace("\r", "\n")
     if not (mark := _DATA_LINE.search(text)):
         raise FileError(path, "there is no line [DATA], so this is no Nanonis spectrum.")
-    head, body = text[: mark.start()].split("\n"), text[mark.end() :].split("\n")
-    heading = next((line for line in body if line.strip(' \t",;')), "")
-    separator = next((mark for mark in "\t;,|" if mark in heading), "\t")
-    try:
-        entries = [_entry(line, separator) for line in head if line.strip(' \t",;')]
-        rows = list(enumerate(csv.reader(body, delimiter=separator), start=len(head)))
-    except csv.Error as error:
-        raise FileError(path, f"the table cannot be read: {error}.") from None
-    rows = [(line, cells) for line, cells in rows if any(cell.strip() for cell in cells)]
-    if len(rows) < 2 or len(names := _trimmed(rows[0][1])) < 2:
+    head = text[: mark.start()].split("\n")
+    body = read_table(path, text[mark.end() :], first_line=len(head))
+    if not body or len(body.headings) < 2:
         raise FileError(path, "after [DATA] there must be a line of column names, then rows of two or more numbers.")
-    columns = tuple(Header(path, ((name.strip(), "") for name in names)).entries)
-    table = np.array([_numbers(path, line, cells, len(columns)) for line, cells in rows[1:]])
+    # Someone may have moved the columns about in a spreadsheet.
+    order = sorted(range(len(body.headings)), key=lambda column: " calc (" not in body.headings[column])
+    columns, table = tuple(Header(path, ((body.headings[i], "") for i in order)).entries), body.values[:, order]
     if not np.isfinite(table[:, 0]).any():
         raise FileError(path, f"the sweep column {columns[0]!r} holds no number.")
+    with parsing(path, "Nanonis"):
+        entries = [_entry(line, body.separator.strip(" ") or "\t") for line in head if line.strip(' \t",;')]
     return Spectrum(Header(path, entries), columns, table[np.isfinite(table[:, 0])])
 
 
@@ -89,28 +84,6 @@ def plain_reader(first: Spectrum) -> Callable[[Path], tuple[np.ndarray, list[flo
     return read
 
 
-def _trimmed(cells: list[str]) -> list[str]:
-    while cells and not cells[-1].strip():
-        cells = cells[:-1]
-    return cells
-
-
 def _entry(line: str, separator: str) -> tuple[str, str]:
-    key, *values = _trimmed(next(csv.reader([line], delimiter=separator))) or [""]
-    return key.strip(), separator.join(values).strip()
-
-
-def _numbers(path: Path, line: int, cells: list[str], count: int) -> list[float]:
-    if len(cells) < count or len(_trimmed(cells)) > count:
-        raise FileError(path, f"line {line} has {len(_trimmed(cells))} values for {count} columns.")
-    try:
-        return list(map(float, cells[:count]))
-    except ValueError:
-        return [_number(path, line, cell.strip()) for cell in cells[:count]]
-
-
-def _number(path: Path, line: int, cell: str) -> float:
-    try:
-        return np.nan if cell.lower() in _NO_VALUE else float(cell.replace(",", ".").replace("−", "-"))
-    except ValueError:
-        raise FileError(path, f"line {line} has {cell[:40]!r} where a number should be.") from None
+    key, *values = cells_of(line, separator)
+    return " ".join(key.split()), separator.join(values).strip(separator)

@@ -88,14 +88,13 @@ def preview(path: Path) -> Preview:
 
 def _small(picture: np.ndarray) -> np.ndarray:
     """Block means, since picking every nth pixel of a lattice would show fringes that are not there."""
-    picture = np.atleast_1d(np.squeeze(picture)).astype(np.float32)
+    picture = np.atleast_1d(np.squeeze(picture)).astype(float)
+    counts = np.isfinite(picture).astype(float)
+    sums = np.where(counts, picture, 0.0)
     for axis, size in enumerate(picture.shape):
-        if size > SIDE:
-            edges = np.linspace(0, size, SIDE + 1).astype(int)
-            picture = np.add.reduceat(picture, edges[:-1], axis) / np.diff(edges).reshape(
-                -1, *[1] * (picture.ndim - axis - 1)
-            )
-    return picture
+        starts = np.linspace(0, size, min(size, SIDE), endpoint=False).astype(int)
+        sums, counts = (np.add.reduceat(array, starts, axis) for array in (sums, counts))
+    return sums / np.where(counts, counts, np.nan)
 
 
 def _of_measurement(measurement: Measurement) -> Peek:
@@ -141,9 +140,11 @@ def _grid(path: Path) -> Peek:
     if (np.abs(ends - ends[0]) > 1e-3 * np.abs(ends[0]).max())[ends.any(axis=1)].any():
         raise FileError(path, "the file is damaged: the sweep's start and end change from record to record.")
     stored = dict(zip(names, np.moveaxis(parameters, -1, 0), strict=False))
-    if not _has_contrast(image := stored.get("Z (m)", np.zeros(1))):
-        channel = file.channels.index(find_named(dict.fromkeys(file.channels), ANY_LOCK_IN) or file.channels[0])
-        image = _sampled(file, records, file.parameter_count + int((channel + 0.7) * file.points), 1)[..., 0]
+    image = stored.get("Z (m)", np.zeros(1))
+    channel = file.channels.index(find_named(dict.fromkeys(file.channels), ANY_LOCK_IN) or file.channels[0])
+    for fraction in (0.7, 0.0):  # sweeps that were cut short end in NaN
+        if not _has_contrast(image):
+            image = _sampled(file, records, file.parameter_count + int((channel + fraction) * file.points), 1)[..., 0]
     if {"X (m)", "Y (m)"} <= stored.keys() and nx > 1:
         along = Frame(angle_deg=angle).from_scanner(np.stack([stored["X (m)"], stored["Y (m)"]], axis=-1))[..., 0]
         image = np.where((along[:, 1] < along[:, 0])[:, None], image[:, ::-1], image)  # serpentine rows

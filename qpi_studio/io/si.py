@@ -13,7 +13,7 @@ def to_si(unit: str) -> tuple[float, str]:
         return 1e-10, "m"
     if found := re.fullmatch(r"([fpnµμumk]?)(eV|V|A|S|m|Hz|s)", unit):
         return _PREFIXES[found[1]], found[2].removeprefix("e")
-    # Names of variables, and headings typed by hand, often lose their capitals.
-    if unit.lower() in ("v", "ev", "mv", "mev", "na", "pa", "nm") and unit != "Pa":
-        return _PREFIXES[unit.lower()[:-1].removesuffix("e")], {"v": "V", "a": "A", "m": "m"}[unit[-1].lower()]
+    # Names of variables, and headings typed by hand, often lose their letter case. STM has no megavolts.
+    if unit != "Pa" and (found := re.fullmatch(r"(m?)e?(v)|([fpn])([asm])", unit.lower().replace(" ", ""))):
+        return _PREFIXES[found[1] or found[3] or ""], {"v": "V", "a": "A", "s": "S", "m": "m"}[found[2] or found[4]]
     return 1.0, unit

@@ -25,7 +25,8 @@ def is_text(start: bytes) -> bool:
 
 
 def read_text_table(path: Path, progress: Progress) -> Measurement:
-    table = read_table(path, read_text(path))
+    if not (table := read_table(path, read_text(path))):
+        raise FileError(path, "this is no format that QPI Studio reads, nor text with rows of two or more numbers.")
     progress(0.5, f"Reading {path.name}")
     header = {f"Line {number}": line.strip(' \t",;|') for number, line in enumerate(table.above, start=1)}
     values = table.values
@@ -106,8 +107,8 @@ def _pixels(path: Path, columns: Columns, x: str, y: str | None, sweep: str | No
     across, length_unit = columns.pop(x)
     up, other_unit = columns.pop(y) if y else (np.zeros_like(across), length_unit)
     energy, energy_unit = columns.pop(sweep) if sweep else (np.zeros_like(across), "")
-    if not np.isfinite([across, up, energy]).all():
-        raise FileError(path, "every row needs its position, and its energy if the table has any.")
+    if (unplaced := np.flatnonzero(~np.isfinite(across + up + energy))).size:
+        raise FileError(path, f"row {unplaced[0] + 1} of the numbers lacks its position or its energy.")
     places, place = np.unique(np.stack([up, across], axis=1), axis=0, return_inverse=True)
     energies, layer = np.unique(energy, return_inverse=True)
     if energies.size * len(places) > 4 * energy.size:

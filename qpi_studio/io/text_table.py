@@ -2,6 +2,7 @@
 
 import csv
 import re
+import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
@@ -14,7 +15,7 @@ SEPARATORS = "\t;|, "  # in this order, since a comma may be a decimal mark and 
 NO_VALUE = {"", "n/a", "#n/a", "na", "-", "--", "–", "—", "null", "none", "#num!", "#value!", "#div/0!"}
 _NUMBER = re.compile(r"[-+]?((\d[\d.,']*|[.,]\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
-_TYPED = str.maketrans({"−": "-", "–": "-", "\xa0": "", "\u202f": "", "\u2009": "", "\u200b": "", "\ufeff": ""})
+_TYPED = str.maketrans({"−": "-", "–": "-", "\u200b": "", "\ufeff": ""})
 Row = tuple[int, str]  # a line's number, and its text
 
 
@@ -23,6 +24,7 @@ class TextTable:
     above: list[str]  # the lines before the headings
     headings: list[str]  # one for each column, or none
     values: np.ndarray  # (row, column)
+    separator: str
 
 
 def cells_of(line: str, separator: str) -> list[str]:
@@ -32,29 +34,53 @@ def cells_of(line: str, separator: str) -> list[str]:
 
 
 def _plain(cell: str) -> str:
-    return re.sub(r"(?<=\d) (?=\d{3}(?!\d))", "", cell.translate(_TYPED).strip().lstrip("'"))
+    """Without what a spreadsheet's formats add: 1 234.5, (1.5) and 1.5- become 1234.5, -1.5 and -1.5."""
+    text = re.sub(r"(?<=\d) (?=\d{3}(?!\d))", "", cell.translate(_TYPED).strip().lstrip("'"))
+    return re.sub(r"^\(([\d.,]+)\)$|^([\d.,]+)-$", r"-\1\2", text) if text.endswith((")", "-")) else text
+
+
+def _is_number(cell: str) -> bool:
+    return bool(_NUMBER.fullmatch(_plain(cell)))
 
 
 def _count_numbers(cells: list[str]) -> int:
-    """How many cells are numbers; none if the row is mostly words."""
-    numbers = sum(bool(_NUMBER.fullmatch(_plain(cell))) for cell in cells[:64])
-    blanks = sum(cell.lower() in NO_VALUE for cell in cells[:64])
-    return numbers if 2 * numbers > len(cells[:64]) - blanks else 0
+    """How many of the first cells are numbers; none if the row is mostly words."""
+    filled = [cell for cell in cells[:64] if cell.lower() not in NO_VALUE]
+    numbers = sum(map(_is_number, filled))
+    return numbers if 2 * numbers >= len(filled) else 0
 
 
-def read_table(path: Path, text: str, *, first_line: int = 1) -> TextTable:
-    """The block of numbers in a text. Titles, comments, empty rows and columns, and a footer are passed over."""
-    lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    rows = [(number, line) for number, line in enumerate(lines, first_line) if line.strip(' \t",;|\x1a\xa0')]
+def _is_comment(line: str) -> bool:
+    return bool(re.match(r"\s*(%|//|#(?!N/A|[A-Z/0]+[!?]))", line))  # spreadsheets write #N/A and #DIV/0!
+
+
+def _starts_with_word(cells: list[str]) -> bool:
+    first = next(filter(None, cells), "")
+    return first.lower() not in NO_VALUE and not _is_number(first) and not re.search(r"[\d#]", first)
+
+
+def read_table(path: Path, text: str, *, first_line: int = 1) -> TextTable | None:
+    """The block of numbers in a text, if any. Titles, comments, empty rows and a footer are passed over."""
+    lines = unicodedata.normalize("NFKC", text).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    rows = [(number, line) for number, line in enumerate(lines, first_line) if line.strip(' \t",;|\x1a\0')]
     try:
-        separator, width = _layout(path, rows)
-        start = next(i for i, (_, line) in enumerate(rows) if _is_data(line, separator, width))
-        stop = next(i for i in range(len(rows), start, -1) if _is_data(rows[i - 1][1], separator, width))
+        if not (layout := _layout(rows)):
+            return None
+        separator, width, has_labels = layout
+
+        def is_data(place: int) -> bool:
+            """A broken row counts too, so that it is reported, and neither dropped nor taken for headings."""
+            cells = cells_of(rows[place][1], separator)
+            if _is_comment(rows[place][1]) or not _count_numbers(cells):
+                return False
+            return _is_number(cells[0]) or (len(cells) == width and (has_labels or not _starts_with_word(cells)))
+
+        start = next(filter(is_data, range(len(rows))))
+        stop = next(filter(is_data, range(len(rows))[::-1])) + 1
         above = [line for _, line in rows[:start]]
-        headings = _headings(above, separator, width)
-        # A heading can come again on each page.
-        body = [row for row in rows[start:stop] if row[1].lstrip()[0] not in "#%" or row[1].lstrip()[:4] == "#N/A"]
-        body = [row for row in body if not start or row[1] != rows[start - 1][1]]
+        headings = _headings(above, separator, cells_of(rows[start][1], separator))
+        repeated = {line for _, line in rows[:start]}  # headings can come again on each page
+        body = [(number, line) for number, line in rows[start:stop] if not _is_comment(line) and line not in repeated]
         values = _values(path, body, separator, max(width, len(headings)))
     except csv.Error as error:
         raise FileError(path, f"the table cannot be read: {error}.") from None
@@ -62,47 +88,41 @@ def read_table(path: Path, text: str, *, first_line: int = 1) -> TextTable:
     filled = np.flatnonzero(~np.isnan(values).all(axis=0))
     if headings:
         kept = [column for column, name in enumerate(headings) if name or column in filled]
-        return TextTable(above, [headings[column] for column in kept], values[:, kept])
+        return TextTable(above, [headings[column] for column in kept], values[:, kept], separator)
     blank = [not cell for cell in cells_of(body[0][1], separator)] + [True] * values.shape[1]
     kept = [column for column in range(values.shape[1]) if column in filled or not blank[column]]
-    return TextTable(above, [], values[:, kept[0] : kept[-1] + 1])
+    return TextTable(above, [], values[:, kept[0] : kept[-1] + 1], separator)
 
 
-def _layout(path: Path, rows: list[Row]) -> tuple[str, int]:
-    """The separator that finds numbers in the most lines, and the usual number of cells."""
-    sample = [line for _, line in rows[:: max(1, len(rows) // 32)] + rows[-8:] if line.lstrip()[0] not in "#%"]
-    widths = {}
-    for separator in SEPARATORS:
-        split = [cells_of(line, separator) for line in sample if separator in line.strip(" ")]
-        widths[separator] = Counter(len(cells) for cells in split if _count_numbers(cells) > 1)
-    separator = max(SEPARATORS, key=lambda separator: widths[separator].total())
-    if not widths[separator]:
-        raise FileError(path, "this is no format that QPI Studio reads, nor text with rows of two or more numbers.")
-    return separator, widths[separator].most_common(1)[0][0]
+def _layout(rows: list[Row]) -> tuple[str, int, bool] | None:
+    """The separator that finds numbers in the most lines, the usual number of cells, and whether rows are labelled."""
+    sample = [line for _, line in rows[:: max(1, len(rows) // 32)] + rows[-8:] if not _is_comment(line)]
+    split = {mark: [cells_of(line, mark) for line in sample if mark in line.strip(" ")] for mark in SEPARATORS}
+    numeric = {mark: [cells for cells in split[mark] if _count_numbers(cells) > 1] for mark in SEPARATORS}
+    separator = max(SEPARATORS, key=lambda mark: (len(numeric[mark]), -SEPARATORS.index(mark)))
+    if not numeric[separator]:
+        return None
+    width = Counter(map(len, numeric[separator])).most_common(1)[0][0]
+    usual = [cells for cells in numeric[separator] if len(cells) == width]
+    return separator, width, 2 * sum(map(_starts_with_word, usual)) > len(usual)
 
 
-def _is_data(line: str, separator: str, width: int) -> bool:
-    """A row that starts like data counts as data even if it is broken, so that it is reported and not dropped."""
-    cells = cells_of(line, separator)
-    count, first = _count_numbers(cells), next((cell for cell in cells if cell), "")
-    starts_with_number = bool(_NUMBER.fullmatch(_plain(first)))
-    return line.lstrip()[0] not in "#%" and (
-        count > 0 if starts_with_number else count > 1 and len(cells) == width and first.lower() in NO_VALUE
-    )
-
-
-def _headings(above: list[str], separator: str, width: int) -> list[str]:
+def _headings(above: list[str], separator: str, first_row: list[str]) -> list[str]:
     """The names in the last line of `above`, which is taken off the list. Units may have a line of their own."""
-    rows = [_heading_cells(line.lstrip("#% ") if line.lstrip()[0] in "#%" else line, separator) for line in above[-2:]]
-    if not rows or sum(map(bool, rows[-1])) < 2 or not width - 2 <= len(rows[-1]) <= width + 1 - (separator == " "):
+    rows = [_heading_cells(line.lstrip("#%/ ") if _is_comment(line) else line, separator) for line in above[-2:]]
+    numbers = sum(map(_is_number, first_row))
+    if not rows or sum(map(bool, rows[-1])) < max(2, numbers - 1) or not numbers <= len(rows[-1]) <= len(first_row) + 1:
         return []
-    if separator == " " and (len(rows[-1]) != width or any(cell.endswith(":") for cell in rows[-1])):
+    if separator == " " and (len(rows[-1]) != len(first_row) or any(cell.endswith(":") for cell in rows[-1])):
         return []
     above.pop()
-    is_units = all(re.fullmatch(r"[(\[]?([fpnµμumk]?(e?V|A|S|m|Hz|s)|Å|a\.u\.|)[)\]]?", cell) for cell in rows[-1])
+    is_units = all(re.fullmatch(r"[(\[].*[)\]]|[fpnμumk]?(e?V|A|S|m|Hz|s)|Å|a\.u\.|-?", cell) for cell in rows[-1])
     if is_units and len(rows) == 2 and len(rows[0]) == len(rows[1]) and sum(map(bool, rows[0])) > 1:
         above.pop()
-        return [f"{name} ({unit.strip('()[]')})" if unit else name for name, unit in zip(*rows, strict=True)]
+        return [
+            f"{name} ({unit.strip('()[]')})" if unit.strip("-") and not name.endswith(")") else name
+            for name, unit in zip(*rows, strict=True)
+        ]
     return rows[-1]
 
 
@@ -127,7 +147,7 @@ def _values(path: Path, body: list[Row], separator: str, width: int) -> np.ndarr
         if len(cells) < used or any(cells[max(usual, width) :]):
             raise FileError(path, f"line {number} has {len(cells)} values, and the other rows have {used}.")
     decimal = _decimal_mark(path, table, separator)
-    has_numbers = [any(_NUMBER.fullmatch(_plain(cells[column])) for _, cells in table) for column in range(used)]
+    has_numbers = [any(_is_number(cells[column]) for _, cells in table) for column in range(used)]
     numbers = [
         [
             _number(path, number, cell, decimal) if wanted else np.nan

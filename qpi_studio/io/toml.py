@@ -3,6 +3,7 @@
 import re
 import tomllib
 from collections.abc import Mapping
+from contextlib import suppress
 from typing import Any
 
 import tomli_w
@@ -10,12 +11,30 @@ import tomli_w
 from qpi_studio.data.errors import FileError
 from qpi_studio.io.files import AnyPath, read_text
 
+_DECIMAL_COMMAS = re.compile(r"(\s*\w+\s*=\s*)([-+]?\d+,\d+(?:[eE][-+]?\d+)?|\[[-+\d,eE ]+;[-+\d,eE; ]+\])\s*(#.*)?")
+
 
 def read_toml(path: AnyPath) -> dict[str, Any]:
+    """Valid TOML is read as it stands. Otherwise, slips that can mean only one thing are mended first."""
+    text = re.sub(r"\r\n?", "\n", read_text(path))
     try:
-        return tomllib.loads(re.sub(r"\r\n?", "\n", read_text(path)))
-    except (tomllib.TOMLDecodeError, RecursionError) as error:
+        with suppress(tomllib.TOMLDecodeError):
+            return tomllib.loads(text)
+        return tomllib.loads(_mended(text))
+    except (ValueError, RecursionError) as error:
         raise FileError(path, f"this is not valid TOML: {error}.") from None
+
+
+def _mended(text: str) -> str:
+    """Without what word processors and web pages add. Lines keep their numbers, for error messages."""
+    lines = text.translate(str.maketrans("\xa0“”„−", ' """-')).split("\n")
+    title = next((number for number, line in enumerate(lines) if re.search(r"^\s*\[|=|^\s*\w+\s*:", line)), 0)
+    for number, line in enumerate(lines):
+        if number < title or line.startswith("```"):
+            lines[number] = ""
+        elif (found := _DECIMAL_COMMAS.fullmatch(line)) and not re.fullmatch(r"[-+]?[1-9]\d{0,2},\d{3}", found[2]):
+            lines[number] = found[1] + found[2].replace(",", ".").replace(";", ",")  # but 2,000 may be two thousand
+    return "\n".join(lines)
 
 
 def write_toml(record: Mapping[str, Any]) -> str:
