@@ -16,3 +16,8 @@ def phase_referenced(above: np.ndarray, below: np.ndarray) -> np.ndarray:
 def one_sidedness(signal: np.ndarray) -> float:
     """The mean over the mean size: ±1 for a signal that keeps its sign, and near 0 for one that changes it."""
     return float(signal.sum() / (np.abs(signal).sum() or 1.0))
+
+
+def scatter(signal: np.ndarray) -> float:
+    """The noise of a smooth curve, from the typical distance of a point from the line through its neighbours."""
+    return float(1.48 * np.median(np.abs(np.diff(signal[np.isfinite(signal)], 2))) / np.sqrt(6))

@@ -1,5 +1,7 @@
 """Small simulators with known answers, which share no code with the package."""
 
+import uuid
+
 import numpy as np
 import scipy
 
@@ -127,3 +129,18 @@ def gap_map(spectrum, *, size=64, energy=EVEN, noise=0.05, spread=0.004, seed=0)
     values = gain * clean + noise * np.random.default_rng(seed).standard_normal(clean.shape)
     cube = qs.Cube.from_array(1e-9 * np.moveaxis(values, -1, 0), energy, 0.2, unit="S", name="dI/dV")
     return cube, gap, np.polyval(np.polyfit(levels[::6], tops, 2), gap)
+
+
+def measurement(conductance, topograph):
+    """A grid with a topograph (y, x) on the same pixels."""
+    height = conductance.replace(values=1e-11 * topograph[None], energy=[0.0], unit="m", name="Z")
+    readers = {"dI/dV": lambda _: conductance, "Z": lambda _: height}
+    roles = {"conductance": "dI/dV", "topography": "Z"}
+    return qs.Measurement(readers, tuple(readers), roles, uuid.uuid4().hex)
+
+
+def landscape(x, y, *, atoms=1.0, seed=0):
+    """Adatoms on a square lattice of 0.4 nm, at any places in nm."""
+    spots = np.random.default_rng(seed).uniform(-3, 16, (70, 2))
+    bumps = sum(2 * np.exp(-((x - a) ** 2 + (y - b) ** 2) / 0.2) for a, b in spots)
+    return bumps + atoms * (np.cos(15.5 * x + 2.7 * y) + np.cos(15.5 * y - 2.7 * x))

@@ -149,5 +149,5 @@ class DynesFit(DynesSettings, RegionFit):
         fine = np.linspace(energy[0], energy[-1], max(energy.size, 400))
         fitted = Series("Fit", fine, dynes_spectrum(fine, fits.values[0], self.pairing))
         curves = against_energy(cube, None, Series("Measured", energy, spectra[0], "points"), fitted)
-        notes = (f"The rms misfit is {quantity(fits.misfit[0], cube.unit, 2)}.", *misfit_notes(fits.excess))
+        notes = (f"The rms misfit is {quantity(fits.misfit[0], cube.unit, 3)}.", *misfit_notes(fits.excess))
         return DynesReport({row[0]: Estimate(*row[1:]) for row in rows}, notes, curves, self.region_nm)

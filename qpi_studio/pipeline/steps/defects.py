@@ -19,7 +19,7 @@ from qpi_studio.pipeline.stage import Source, Stage
 from qpi_studio.pipeline.step import Context, CubeStep, GeometricStep, LayerStep, Step
 from qpi_studio.pipeline.steps.fourier import Fourier
 from qpi_studio.science import fourier
-from qpi_studio.science.defects.pattern import PatternFit, centred_spectra, multi_atom_sum
+from qpi_studio.science.defects.pattern import centred_spectra, multi_atom_sum, prepare_fit
 from qpi_studio.science.defects.search import Defects, centre_defects, find_defects
 
 SHOWN_PX = 48  # the report keeps the pattern in real space this far from its centre
@@ -205,7 +205,7 @@ class MultiAtom(DefectStep, CubeStep):
 
     def _fit(self, cube: Cube, defects: Defects, spectra: np.ndarray, progress: Progress) -> tuple[Cube, np.ndarray]:
         """Fills `spectra`, and returns the pattern's middle in real space and the shares explained."""
-        fit = PatternFit(cube.values, defects)
+        fit = prepare_fit(cube.values, defects, partial(progress, 0.0, self.title))
         dy, dx = (np.arange(size) - size // 2 for size in cube.shape[1:])
         rows, columns = np.abs(dy) <= SHOWN_PX, np.abs(dx) <= SHOWN_PX
         middles, explained = [], np.empty(len(spectra))

@@ -115,7 +115,7 @@ class GapMap(DynesSettings, CubeStep):
         below, above = coherence_peaks(spectra, energy, within=self.peaks_v, progress=progress).T
         quantities = {"Gap": (above - below) / 2, "Peak below zero": below, "Peak above zero": above}
         middles = ((above + below) / 2)[np.isfinite(above + below)]
-        notes = [f"The peaks are centred on {quantity(float(np.median(middles)), 'V', 2)}."] if middles.size else []
+        notes = [f"The peaks are centred on {quantity(float(np.median(middles)), 'V', 3)}."] if middles.size else []
         return {name: (values, "V") for name, values in quantities.items()}, notes
 
     def _by_dynes(
@@ -136,9 +136,9 @@ class GapMap(DynesSettings, CubeStep):
             else f"{kelvin[0]:g} K"
         )
         note = (
-            f"{self.pairing}-wave Dynes fit at {heat}, centred on {quantity(offset[0], 'V', 2)}. "
+            f"{self.pairing}-wave Dynes fit at {heat}, centred on {quantity(offset[0], 'V', 3)}. "
             f"Median Γ {quantity(float(np.median(gamma)), 'V', 3)}, "
-            f"median error of Δ {quantity(float(np.median(fits.errors[:, 0])), 'V', 2)}."
+            f"median error of Δ {quantity(float(np.median(fits.errors[:, 0])), 'V', 3)}."
         )
         return quantities, [note, *misfit_notes(fits.excess)]
 

@@ -27,28 +27,22 @@ def multi_atom_sum(spectra: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (spectra * (along_y.T @ along_x / len(positions)).astype(np.complex64)).real
 
 
-def wraps_round(images: np.ndarray) -> bool:
-    """Whether opposite edges of the images (component, y, x) join up, as those of a calculated supercell do."""
-
-    def likeness(stack: np.ndarray, first: np.ndarray) -> np.ndarray:
-        """Of the rows `first` to those before them, one and two rows back, since a wave can be blind to either."""
-        pairs = [(stack[:, first + shift], stack[:, first + shift - back]) for back, shift in ((1, 0), (2, 0), (2, 1))]
-        return np.array([np.sum(a * b) / (np.sum(a * a + b * b) / 2 + 1e-30) for a, b in pairs])
-
-    joins = []
-    for stack in (images, images.swapaxes(1, 2)):
-        inside, across = likeness(stack, np.arange(2, stack.shape[1] - 1)), likeness(stack, np.array([0]))
-        joins.append(np.dot(across, inside) / (np.dot(inside, inside) + 0.01))
-    return bool(np.mean(joins) > 0.55 and min(joins) > 0.3)
+def prepare_fit(values: np.ndarray, defects: Defects, tick: Callable[[], None]) -> "PatternFit":
+    """The fit for a stack of maps. Ripples wrap round the frame only if that fits clearly better, as in a supercell."""
+    components = main_components(values)
+    background = Background(components)
+    cut_off, wrapped = (PatternFit(values.shape[1:], defects, background, periodic=way) for way in (False, True))
+    if not len(components):
+        return cut_off
+    left = [1 - fit(components[0], tick)[1] for fit in (cut_off, wrapped)]
+    return wrapped if left[1] < 0.9 * left[0] else cut_off
 
 
 class PatternFit:
     """Fits the patterns of all kinds of defect together, to one layer at a time."""
 
-    def __init__(self, values: np.ndarray, defects: Defects) -> None:
-        components, frame = main_components(values), values.shape[1:]
-        self.background = Background(components)
-        self.periodic = bool(len(components)) and wraps_round(np.array([*map(self.background.remove, components)]))
+    def __init__(self, frame: tuple[int, ...], defects: Defects, background: Background, *, periodic: bool) -> None:
+        self.background, self.periodic = background, periodic
         self.plane = plane = Plane(frame, (0, 0) if self.periodic else (frame[0] // 2 + 2, frame[1] // 2 + 2))
         self.kinds = np.unique(defects.kinds)
         members = [defects.kinds == kind for kind in self.kinds]

@@ -28,6 +28,7 @@ SIGNIFICANT = 4.5  # standard deviations of the match
 WEAKEST = 0.35  # of the typical defect of a kind
 FAINTEST_KIND = 0.1  # of the first kind's power for each defect; anything fainter is the first one's misfit
 APART_PX = 1.0
+EDGE_PX = 6
 ROUNDS = 14
 CLUSTERED = 1.8  # times as many neighbours as randomly placed defects have
 
@@ -214,7 +215,10 @@ class _Search:
                 return known
             if turn > 2 and before == recruited == [len(kind.positions) for kind in kinds]:
                 break
-        return kinds if not known or len(kinds[-1].positions) > 2 else known
+        # Ripples from beyond the frame, and the misfit beside known defects, must not pass for a kind of their own.
+        places = kinds[-1].positions
+        is_inner = ((places > EDGE_PX) & (places < np.subtract(self.plane.frame[::-1], EDGE_PX + 1))).all(axis=1)
+        return kinds if not known or np.sum(is_inner & _is_free(kinds[:-1], 3.0, places)) > 2 else known
 
     def new_kind(self, positions: np.ndarray, width_px: float) -> _Kind:
         blank = np.zeros(self.power.shape, np.float32)

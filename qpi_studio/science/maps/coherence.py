@@ -9,7 +9,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.errors import QpiStudioError
-from qpi_studio.data.progress import Progress, silent
+from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.normalize import bracket
 
 CHUNK_VALUES = 2**19
@@ -46,8 +46,7 @@ def coherence_peaks(
     smoother, noise = _smoother(sample, energy)
     finder = _Finder(energy, within, RISE * noise)
     fewest = max(SPECTRA_PER_ENERGY * energy.size, 200)
-    progress(0.1)
-    peaks = finder.peaks(spectra, smoother)
+    peaks = finder.peaks(spectra, smoother, part(progress, 0, 0.3))
     if len(spectra) < fewest or noise < 1e-4 or not (known := np.isfinite(peaks).all(axis=1)).any():
         return peaks
     # Shapes come from a wider range of gaps than they serve, lest the sorting's own errors be learned.
@@ -62,7 +61,9 @@ def coherence_peaks(
         start = int(np.clip(low - short // 2, 0, len(order) - (high - low + short)))
         teachers = order[start : start + high - low + short]
         fitted, is_typical = _fit_shapes(spectra[members], spectra[teachers[:: 1 + len(teachers) // (3 * SAMPLES)]])
-        peaks[members[is_typical]] = finder.peaks(fitted[is_typical])
+        # Shapes that were learned from few spectra are themselves noisy.
+        light = _smoother(fitted[:200], energy)[0] if len(teachers) < 4 * fewest else None
+        peaks[members[is_typical]] = finder.peaks(fitted[is_typical], light)
     return peaks
 
 
@@ -129,10 +130,13 @@ class _Finder:
         self.near = near.clip(0, energy.size - 1)
         self.slopes = np.take_along_axis(combs, near % TAPS, axis=1) * (near == self.near)
 
-    def peaks(self, spectra: np.ndarray, smoother: "scipy.sparse.csr_array | None" = None) -> np.ndarray:
+    def peaks(
+        self, spectra: np.ndarray, smoother: "scipy.sparse.csr_array | None", progress: Progress = silent
+    ) -> np.ndarray:
         found = np.empty((len(spectra), 2))
         size = max(CHUNK_VALUES // self.energy.size, 1)
         for start in range(0, len(spectra), size):
+            progress(start / len(spectra))
             block = np.ascontiguousarray(spectra[start : start + size].T)
             block = block if smoother is None else smoother @ block
             block = block - np.outer(self.energy.astype(np.float32), self.tilt.astype(np.float32) @ block)

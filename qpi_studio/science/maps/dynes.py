@@ -201,11 +201,13 @@ class _Table:
         self.thermal, (lower, upper) = thermal, _limits(thermal)
         self.gaps = np.linspace(0, 1, int(np.clip(10 / (typical_gamma + thermal), 100, 600)))
         self.logs = np.linspace(np.log(lower[1] + thermal), np.log(upper[1] + thermal), 64)
-        rows = []
-        for gamma in np.exp(self.logs) - thermal:
+        columns = []
+        for gaps in np.array_split(self.gaps, self.gaps.size // 12):
             progress(0.0, "Dynes fit")
-            rows.append(curves(self.gaps, np.full(self.gaps.size, gamma))[0].astype(np.float32))
-        self.table = np.array(rows)
+            pieces = [np.meshgrid(gaps, np.exp(logs) - thermal) for logs in np.split(self.logs, 8)]
+            column = np.concatenate([curves(gap.ravel(), gamma.ravel())[0] for gap, gamma in pieces])
+            columns.append(column.reshape(self.logs.size, gaps.size, -1).astype(np.float32))
+        self.table = np.concatenate(columns, axis=1)
 
     def __call__(self, gap: np.ndarray, gamma: np.ndarray) -> np.ndarray:
         (i, u), (j, v) = self._cell(self.logs, np.log(gamma + self.thermal)), self._cell(self.gaps, gap)
