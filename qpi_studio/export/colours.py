@@ -18,7 +18,11 @@ _COLORMAPS = {
     "signed": "RdBu_r",
     "cyclic": "twilight_shifted",
 }
-_IN_CMAP = {"gray": "matlab:gray", "gray_r": "matlab:gray_r"}  # names that several of its catalogues use
+_IN_CMAP = {
+    "gray": "matlab:gray",
+    "gray_r": "matlab:gray_r",
+    "RdBu_r": "colorbrewer:RdBu_r",
+}  # names that several of its catalogues use
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
     if figure.view == "topography":
         return Drawing(pictures.map_picture(analysis.topography, 0.0, view="topography"))
     if figure.view == "spectrum":
-        cube, position = analysis.real, figure.position_nm
+        cube, position = analysis.spectra, figure.position_nm
         spectrum = pictures.point_spectrum(cube, position) if position else pictures.mean_spectrum(cube)
         return Drawing(pictures.spectrum_plot(cube, (spectrum,)))
     recipe = analysis.recipe

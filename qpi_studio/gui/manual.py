@@ -26,7 +26,7 @@ _MODULES = {
 
 
 def page_about(kind: type) -> str:
-    """The page that explains a kind of step, cut, fit, export, panel or dialog, by the module that it is declared in."""
+    """The page that explains a kind of step, cut, fit, export, panel or dialog, by the module that declares it."""
     module = kind.__module__.rsplit(".", 1)[-1]
     return next((page for page, modules in _MODULES.items() if module in modules.split()), FIRST)
 

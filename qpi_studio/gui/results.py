@@ -89,7 +89,7 @@ class Results(QObject):
         entry, workspace = self._document.entry, self._document.workspace
         for closed in self._running.keys() - {entry.id for entry in workspace.entries}:
             self._stop_costly(closed)
-        basis = entry and (entry.id, entry.paths, entry.recipe.replace(cuts=(), fits=(), exports=()))
+        basis = entry and (entry.id, entry.paths, entry.recipe.only_steps())
         if basis != self._basis:
             self._basis = basis
             self._rebuild()

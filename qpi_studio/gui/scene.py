@@ -41,6 +41,7 @@ class Scene:
     topography: Cube | None = None
     real: Cube | None = None
     q: Cube | None = None
+    spectra: Cube | None = None  # `real`, or an earlier cube if that has lost its sweep
     mean: Series | None = None
     has_all_layers: bool = False  # if not, `real` and `q` hold only the layer on screen
 
@@ -48,6 +49,10 @@ class Scene:
     def is_whole(self) -> bool:
         """Whether every enabled step is in what is shown."""
         return all(outcome.state in ("done", "off") for outcome in self.outcomes)
+
+    @property
+    def has_spectra(self) -> bool:
+        return (self.spectra.energy if self.spectra else self.energy).size > 1
 
     def cube(self, space: Space) -> Cube | None:
         return self.real if space == "real" else self.q
@@ -73,8 +78,11 @@ def build_scene(store: Store, entry: Entry, energy: float | None, progress: Prog
         progress(0.0, "", glimpse(scene, energy, progress))
     analysis = scene.analyse(progress)
     cubes = {space: _picture(last) or analysis.magnitude(space) for space, last in _last_stages(analysis).items()}
-    mean = mean_spectrum(cubes["real"]) if "real" in cubes else None
-    return replace(scene, real=cubes.get("real"), q=cubes.get("q"), mean=mean, has_all_layers=True)
+    spectra = cubes.get("real")
+    if spectra and spectra.energy.size == 1 and analysis.last.history()[0].points() is None:
+        spectra = analysis.spectra
+    mean = mean_spectrum(spectra) if spectra else None
+    return replace(scene, real=cubes.get("real"), q=cubes.get("q"), spectra=spectra, mean=mean, has_all_layers=True)
 
 
 def glimpse(scene: Scene, energy: float | None, progress: Progress) -> Scene:

@@ -3,7 +3,7 @@
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.memory import allocate
+from qpi_studio.data.once import once
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.io.channels import assign_roles, split_unit
@@ -83,11 +84,11 @@ class _Snapshot:
                 "the first. Bytes were probably lost or changed when it was copied as text.",
             )
 
-    @cached_property
+    @once
     def sweep(self) -> np.ndarray:
         return self.file.sweep(self.parameters[0, :2])
 
-    @cached_property
+    @once
     def facts(self) -> dict[str, Any]:
         x, y, width, height, angle = self.file.header.numbers("Grid settings", 5, ";")
         return {
@@ -102,7 +103,7 @@ class _Snapshot:
             "layers": self.file.points,
         }
 
-    @cached_property
+    @once
     def placement(self) -> Placement:
         column = dict(zip((name.lower() for name in self.file.parameter_names), self.parameters.T, strict=False))
         stored = [column.get(axis, np.zeros(len(self.parameters))) for axis in ("x (m)", "y (m)")]

@@ -1,13 +1,13 @@
 """A recipe applied to one measurement."""
 
 from collections.abc import Callable
-from functools import cached_property
 from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.once import once
 from qpi_studio.data.results import Section
 from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.report import Report
@@ -38,8 +38,16 @@ class Analysis:
         cause = "Add a Fourier step." if space == "q" else "The data are in q space already."
         raise QpiStudioError(f"The recipe has no result in {space} space. {cause}")
 
+    @property
+    def spectra(self) -> Cube:
+        """The last real-space cube that still has its sweep, which a gap map, say, no longer has."""
+        stages = [stage for stage in self.last.history() if stage.space == "real" and stage.energy.size > 1]
+        return self._whole(stages[-1]) if stages else self.real
+
     def cube(self, space: Space) -> Cube:
-        stage = self.stage(space)
+        return self._whole(self.stage(space))
+
+    def _whole(self, stage: Stage) -> Cube:
         return self._kept(stage.key, stage.cube) if isinstance(stage, Layered) else stage.cube()
 
     def magnitude(self, space: Space) -> Cube:
@@ -69,7 +77,7 @@ class Analysis:
         """The cube after the last step."""
         return traceable(self.cube(self.last.space), self.last)
 
-    @cached_property
+    @once
     def topography(self) -> Cube:
         """The topograph, after the steps that act on it."""
         stage = self.stage("real").channel("topography")

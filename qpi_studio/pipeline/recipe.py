@@ -90,12 +90,18 @@ class Recipe(Declared):
     def fit(self, name: str) -> Fit:
         return _named(self.fits, name, "fit")
 
-    def with_step(self, step: Step) -> tuple[Self, int]:
+    def with_step(self, step: Step, *, earliest: int = 0) -> tuple[Self, int]:
         """The recipe with a step put where it usually goes, and that index. A transform replaces another."""
         if step.gives and (same := [i for i, other in enumerate(self.steps) if other.gives == step.gives]):
             return self.replace(steps=(*self.steps[: same[0]], step, *self.steps[same[0] + 1 :])), same[0]
-        index = next((i for i, other in enumerate(self.steps) if other.rank > step.rank), len(self.steps))
+        index = next(
+            (i for i, other in enumerate(self.steps) if other.rank > step.rank and i >= earliest), len(self.steps)
+        )
         return self.replace(steps=(*self.steps[:index], step, *self.steps[index:])), index
+
+    def only_steps(self) -> Self:
+        """The part that the cubes depend on: steps, inputs and channels."""
+        return self.replace(cuts=(), fits=(), exports=())
 
     def free_name(self, stem: str) -> str:
         """A name like "Cut 2" that no cut or fit has yet."""

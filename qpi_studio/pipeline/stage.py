@@ -2,7 +2,6 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -12,6 +11,7 @@ from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.memory import allocate
+from qpi_studio.data.once import once
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.cache import Cache, chain
@@ -146,7 +146,7 @@ class Processed(Stage):
 class Layered(Processed):
     step: LayerStep
 
-    @cached_property
+    @once
     def _kept(self) -> np.ndarray:
         return self.step.kept_layers(self.source)
 
@@ -154,7 +154,7 @@ class Layered(Processed):
     def energy(self) -> np.ndarray:
         return self.step.relabelled(self.source.energy[self._kept])
 
-    @cached_property
+    @once
     def report(self) -> Report | None:
         if self.leader:
             return self.leader.report
@@ -203,7 +203,7 @@ class Layered(Processed):
 class Whole(Processed):
     step: CubeStep
 
-    @cached_property
+    @once
     def result(self) -> tuple[Cube, Report | None]:
         if (result := self.run.cache.get(self.key)) is None:
             if self.run.quick and self.step.costly:

@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -14,7 +15,7 @@ from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Whole
 from qpi_studio.workspace import sources
-from qpi_studio.workspace.state import Entry, Store, ViewSettings, Workspace
+from qpi_studio.workspace.state import Entry, Saved, Store, ViewSettings, Workspace
 
 FORMAT_VERSION = 1
 SUFFIX = ".qpis"
@@ -52,8 +53,8 @@ def save_workspace(
         entries: list[dict[str, Any]] = []
         for number, entry in enumerate(workspace.entries):
             progress(number / len(workspace.entries), f"Saving {entry.name}")
-            fingerprint, costly = _costly_results(store, entry)
-            for key, result in costly.values():
+            kept = _to_save(store, entry)
+            for key, result in kept.results.values():
                 if results_beside and not (folder / f"{key}.h5").exists():
                     with hdf5.writing(folder / f"{key}.h5", "result", FORMAT_VERSION, suffixes=(".h5",)) as own:
                         hdf5.write_tree(own, key, result)
@@ -63,10 +64,11 @@ def save_workspace(
                 {
                     "paths": [refer(source) for source in entry.paths],
                     "inputs": {name: refer(Path(source)) for name, source in entry.recipe.inputs.items()},
-                    "fingerprint": fingerprint,
+                    "fingerprints": kept.fingerprints,
+                    "guessed_roles": kept.guessed_roles,
                     "recipe": entry.recipe.replace(inputs={}).record(),
                     "view": entry.view.model_dump(mode="json"),
-                    "results": {place: key for place, (key, _) in costly.items()},
+                    "results": {place: key for place, (key, _) in kept.results.items()},
                 }
             )
         file["state"] = json.dumps({"active": workspace.active, "embeds_sources": embeds, "entries": entries})
@@ -95,7 +97,7 @@ def open_workspace(path: AnyPath, *, progress: Progress = silent) -> tuple[Works
         for saved in state["entries"]:
             entry = _entry(saved, locate)
             costly = {place: (key, _result(file, key, path.parent)) for place, key in saved["results"].items()}
-            store.unclaimed[entry.id] = saved["fingerprint"], costly
+            store.unclaimed[entry.id] = Saved(entry.recipe, saved["fingerprints"], dict(saved["guessed_roles"]), costly)
             entries.append(entry)
         active = range(max(len(entries), 1))[state["active"]]
     notes = [note for entry in entries if (note := claim_results(store, entry, progress))]
@@ -106,20 +108,30 @@ def claim_results(store: Store, entry: Entry, progress: Progress = silent) -> st
     """Hand an entry's saved results to the cache if its source is the one they came from. Otherwise say why not."""
     if entry.id not in store.unclaimed:
         return ""
+    saved = store.unclaimed[entry.id]
+    as_saved = replace(entry, recipe=saved.recipe)  # the recipe may have been edited while the source was missing
     try:
-        found = store.measurement(entry.paths, progress).fingerprint
-        stages = dict(_costly_stages(store, entry))
+        is_same = _fingerprints(store, as_saved, progress) == saved.fingerprints
+        if is_same:  # a later release might guess other channels
+            store.measurements[entry.paths] = store.measurement(entry.paths).with_roles(**saved.guessed_roles)
+        stages = dict(_costly_stages(store, as_saved))
     except QpiStudioError as error:
         progress(1.0)  # passes a cancellation on
         return str(error)
-    fingerprint, costly = store.unclaimed.pop(entry.id)
-    if fingerprint not in ("", found):
-        return f"{entry.name} has changed or grown since the workspace was saved, so its results are computed anew."
-    for place, (_, result) in costly.items():
-        if place in stages:
-            store.cache.put(stages[place].key, result, costly=True)
-            stages[place].step.restore(stages[place].source, result[1])
+    del store.unclaimed[entry.id]
+    if saved.fingerprints and not is_same:
+        what = f"{entry.name}{' or an input of its recipe' if saved.recipe.inputs else ''}"
+        return f"{what} has changed or grown since the workspace was saved, so its results are computed anew."
+    for place in saved.results.keys() & stages.keys():
+        stage, (_, result) = stages[place], saved.results[place]
+        store.cache.put(stage.key, result, costly=True)
+        stage.step.restore(stage.source, result[1])
     return ""
+
+
+def _fingerprints(store: Store, entry: Entry, progress: Progress = silent) -> list[str]:
+    inputs = [(Path(path),) for _, path in sorted(entry.recipe.inputs.items())]
+    return [store.measurement(paths, progress).fingerprint for paths in (entry.paths, *inputs)]
 
 
 def _entry(saved: dict[str, Any], locate: Callable[[list[str]], Path]) -> Entry:
@@ -156,14 +168,16 @@ def _costly_stages(store: Store, entry: Entry) -> Iterator[tuple[str, Whole]]:
                 yield f"{index} {role}", channel
 
 
-def _costly_results(store: Store, entry: Entry) -> tuple[str, dict[str, Any]]:
-    if entry.id in store.unclaimed:
-        return store.unclaimed[entry.id]
+def _to_save(store: Store, entry: Entry) -> Saved:
+    if waiting := store.unclaimed.get(entry.id):
+        is_unedited = waiting.recipe.only_steps() == entry.recipe.only_steps()
+        return waiting if is_unedited else Saved(entry.recipe)
     try:
         results = {place: (stage.key, store.cache.get(stage.key)) for place, stage in _costly_stages(store, entry)}
     except QpiStudioError:  # a source has gone; the recipe must be saved all the same
-        return "", {}
-    return store.measurement(entry.paths).fingerprint, {place: kept for place, kept in results.items() if kept[1]}
+        return Saved(entry.recipe)
+    computed = {place: kept for place, kept in results.items() if kept[1]}
+    return Saved(entry.recipe, _fingerprints(store, entry), dict(store.measurement(entry.paths).roles), computed)
 
 
 def _report_types(base: type[Report]) -> dict[str, type]:

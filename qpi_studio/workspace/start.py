@@ -17,7 +17,7 @@ def first_recipe(measurement: Measurement, progress: Progress = silent) -> Recip
     """The least that shows QPI: a level topograph, the transform and one cut. Every step is listed and can go."""
     data = measurement.read("conductance", progress)
     if not isinstance(data, Cube):
-        return Recipe([Reconstruct(enabled=False), Fourier()])
+        return Recipe([Reconstruct(), Fourier()])
     if data.space == "q":
         return Recipe(cuts=[LineCut(name="Cut 1", end=(data.x[-1], 0), width=3 * data.pixel[1])])
     steps: list[Step] = [SetAxes()] if data.length_unit == "px" or "axis_order" in measurement.facts else []

@@ -49,14 +49,23 @@ class Entry:
         return self.paths[0].name if len(self.paths) == 1 else f"{self.paths[0].name} and {len(self.paths) - 1} more"
 
 
+@dataclass(frozen=True)
+class Saved:
+    """An entry's costly results, with all that they were made from."""
+
+    recipe: Recipe
+    fingerprints: list[str] = field(default_factory=list)  # of the source, then of each input
+    guessed_roles: dict[str, str] = field(default_factory=dict)
+    results: dict[str, tuple[str, Any]] = field(default_factory=dict)  # by place in the recipe: the key and the result
+
+
 @dataclass
 class Store:
     """What has been read or computed. It is no part of the state, so undo leaves it alone."""
 
     cache: Cache = field(default_factory=Cache)
     measurements: dict[Paths, Measurement] = field(default_factory=dict)
-    # By entry: the fingerprint and the costly results from a workspace file whose source has not been found yet.
-    unclaimed: dict[str, tuple[str, dict[str, Any]]] = field(default_factory=dict)
+    unclaimed: dict[str, Saved] = field(default_factory=dict)  # by entry, while its source has not been found
 
     def measurement(self, paths: Paths, progress: Progress = silent) -> Measurement:
         if paths not in self.measurements:

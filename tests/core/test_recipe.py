@@ -2,6 +2,7 @@ import csv
 import json
 import subprocess
 import sys
+from typing import get_args
 from xml.etree import ElementTree
 
 import h5py
@@ -50,7 +51,7 @@ def test_everything_a_recipe_holds_is_public_and_explained():
                 assert getattr(qs, name) is kind and kind.explanation()
                 assert all(field.title and field.description for field in kind.model_fields.values()), name
                 # TOML cannot hold None, so None must be what a missing setting means.
-                optional = [field for field in kind.model_fields.values() if "None" in str(field.annotation)]
+                optional = [field for field in kind.model_fields.values() if type(None) in get_args(field.annotation)]
                 assert all(field.default is None for field in optional), name
 
 

@@ -11,6 +11,7 @@ import pytest
 
 import qpi_studio as qs
 from qpi_studio.cli.main import main
+from qpi_studio.pipeline.stage import Postponed
 from qpi_studio.workspace.file import claim_results
 from qpi_studio.workspace.state import Entry, ViewSettings
 
@@ -73,6 +74,17 @@ def test_a_missing_source_loses_nothing_even_when_saved_again(saved, computed, t
     workspace = qs.open_workspace(saved)[0].change(0, paths=(elsewhere,))
     assert claim_results(workspace.store, workspace.entries[0]) == ""
     np.testing.assert_array_equal(without_costly_work(workspace), computed[1])
+
+
+def test_saved_results_never_pass_for_those_of_an_edited_recipe(saved, small_grid, tmp_path):
+    (tmp_path / "raw.3ds").unlink()
+    edited = RECIPE.replace(steps=[qs.Subsample(fraction=0.3), *RECIPE.steps[1:]])
+    workspace = qs.open_workspace(saved)[0].change(0, recipe=edited, paths=(small_grid,))
+    qs.save_workspace(workspace, saved)
+    claim_results(workspace.store, workspace.entries[0])
+    for one in (workspace, qs.open_workspace(saved)[0]):
+        with pytest.raises(Postponed):
+            without_costly_work(one)
 
 
 def test_a_changed_source_is_noticed(saved, tmp_path):

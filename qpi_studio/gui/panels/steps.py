@@ -20,6 +20,7 @@ from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.geometry import Crop
 from qpi_studio.pipeline.steps.lattice import LatticeStep
 from qpi_studio.pipeline.steps.masks import AreaStep
+from qpi_studio.pipeline.steps.sparse import Reconstruct
 
 
 class StepsPanel(ItemPanel):
@@ -63,7 +64,10 @@ class StepsPanel(ItemPanel):
         line.setCheckState(Qt.CheckState.Checked if item.enabled else Qt.CheckState.Unchecked)
 
     def insert(self, item: Step) -> None:
-        recipe, index = self.studio.document.recipe.with_step(item)
+        scene = self.studio.results.scene
+        is_scattered = scene and scene.measurement.facts.get("scattered")  # then there is no map before Reconstruct
+        gridded = [i + 1 for i, step in enumerate(self.items) if is_scattered and isinstance(step, Reconstruct)]
+        recipe, index = self.studio.document.recipe.with_step(item, earliest=min(gridded, default=0))
         self.studio.document.edit(f"Add {item.title}", steps=recipe.steps)
         self.studio.reveal_requested.emit(self.part, index)
 

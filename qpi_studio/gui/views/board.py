@@ -58,7 +58,7 @@ class Board(QWidget):
             self.map: has_map,
             self.q: has_map or scene.real is None,
             self.cut: has_map or scene.real is None,
-            self.spectrum: scene.real is not None and (has_sweep or not has_map),
+            self.spectrum: scene.real is not None and (scene.has_spectra or not has_map),
         }
         if self.enlarged and not wanted[self.enlarged]:
             self.enlarged = None

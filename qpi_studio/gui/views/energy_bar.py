@@ -28,6 +28,7 @@ class EnergyBar(QWidget):
         row(self._name, self.entry, self._unit, self.slider, self._count, on=self).setContentsMargins(8, 0, 8, 0)
         studio.results.scene_changed.connect(self._describe_sweep)
         studio.document.view_changed.connect(self._follow)
+        self._describe_sweep()
 
     def step(self, layers: int) -> None:
         self._go_to_layer(self._studio.results.layer + layers)

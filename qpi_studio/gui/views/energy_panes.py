@@ -107,7 +107,7 @@ class SpectrumPane(Pane):
     @property
     def cube(self) -> Cube | None:
         scene = self.studio.results.scene
-        return scene.real if scene and scene.has_all_layers else None
+        return scene.spectra if scene else None
 
     def refresh(self, hovered: np.ndarray | None = None) -> None:
         scene, cube, position = self.studio.results.scene, self.cube, self.studio.document.view.position_nm
@@ -122,6 +122,7 @@ class SpectrumPane(Pane):
         self.caption.setText("" if position or cube.values[0].size == 1 else "click a map to mark a point")
         self.line.factor = energy_axis(cube).factor
         self.line.follow()
+        self.line.setVisible(scene.energy.size > 1)
         self.turn_to(self.plot)
 
     def figure(self) -> Figure:

@@ -16,7 +16,7 @@ from qpi_studio.gui.views.canvas import Canvas, Curves
 from qpi_studio.gui.widgets import column
 from qpi_studio.pipeline.exports import Contrast
 
-_UNMEASURED = np.array([[128, 128, 128, 70]], np.uint8)
+_UNMEASURED = np.array([[118, 121, 128, 255]], np.uint8)
 
 
 class _Image(pg.ImageItem):
@@ -130,7 +130,10 @@ class ImageView(QWidget):
         self.is_zoomed = False
         self._image, self._veil, self._left = _Image(), _Image(), _Image()
         self.divider = pg.InfiniteLine(
-            movable=True, pen="w", label="raw", labelOpts={"position": 0.95, "color": "w", "anchors": [(1, 0.5)] * 2}
+            movable=True,
+            pen="w",
+            label="raw",
+            labelOpts={"position": 0.95, "color": "w", "fill": (0, 0, 0, 140), "anchors": [(1, 0.5)] * 2},
         )
         box = self.canvas.box
         for item in (self._image, self._veil, self._left, self.divider):

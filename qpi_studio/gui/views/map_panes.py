@@ -124,7 +124,7 @@ class RealPane(MapPane):
         return self._move_marker if is_near else None
 
     def _move_marker(self, point: np.ndarray, finished: bool) -> None:
-        if (picture := self.image.picture) and (scene := self.studio.results.scene) and scene.energy.size > 1:
+        if (picture := self.image.picture) and (scene := self.studio.results.scene) and scene.has_spectra:
             x, y = (
                 axis.centres[axis.nearest(place)] for axis, place in zip((picture.x, picture.y), point, strict=True)
             )

@@ -1,0 +1,93 @@
+"""The files and the cases of `everything`."""
+
+import importlib
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+import qpi_studio as qs
+from qpi_studio.pipeline.recipe import LISTS
+from tests.made import write_grid, write_scan
+
+
+@dataclass
+class Case:
+    """`item` is added to `part` of the recipe `before`. A case that `reads` only opens that file."""
+
+    part: str = "steps"
+    item: object = None
+    before: qs.Recipe = field(default_factory=qs.Recipe)
+    reads: Path | None = None
+
+    @property
+    def recipe(self):
+        return self.before.replace(**{self.part: (*getattr(self.before, self.part), self.item)} if self.item else {})
+
+
+def load_libraries():
+    for name in "fft ndimage optimize signal sparse special stats spatial interpolate".split():  # noqa: SIM905
+        importlib.import_module(f"scipy.{name}")
+    for name in ("h5py", "torch", "skimage.restoration", "cmap", "qpi_studio.export.drawing"):
+        importlib.import_module(name)
+
+
+def write_files(folder, nx, ny, layers):
+    """A d-wave cuprate with atoms, drift and noise, with both lock-in channels and a backward sweep."""
+    side = max(nx, ny)
+    changes = {"atoms": 0.06, "drift_nm": 0.1, "noise": 0.4, "pixel_nm": 0.09375, "broadening_ev": 0.004}
+    made = qs.simulation_preset("d-wave", pixels=side, layers=layers, first_v=-0.08, last_v=0.08, **changes).run()
+    g, current, heights = (cube.values[:, :ny, :nx] for cube in (made.conductance, made.current, made.topography))
+    channels = {"Current (A)": current, "LIY 1 omega (A)": 1e-3 * g, "LIX 1 omega (A)": 2e-4 * g}
+    channels["LIY 1 omega [bwd] (A)"] = 1e-3 * g
+    size_nm, extra = (0.09375 * nx, 0.09375 * ny), {"Experiment parameters": '"X (m);Y (m);Scan:Z (m)"'}
+    write_grid(folder / "grid.3ds", channels, size_nm=size_nm, ends=(-0.08, 0.08), heights=heights[0], entries=extra)
+    write_scan(folder / "scan.sxm", {"Z m": heights[0], "Current A": current[-1]}, size_nm=size_nm)
+    cube = qs.load(folder / "grid.3ds").conductance
+    np.save(folder / "array.npy", cube.values)
+    np.savetxt(folder / "table.csv", cube.values[0], delimiter=",")
+    qs.save_cube(cube, folder / "cube.h5")
+    qs.save_gwyddion(cube, folder / "volume.gwy")
+
+
+def listed(folder):
+    """Every step, cut, fit and export with its defaults, unless it needs something before it or a setting."""
+    q, triangle = [qs.Fourier()], (((1, 1), (10, 2), (5, 10)),)
+    lattice = [qs.CorrectDrift(lattice_nm=0.383), *q]
+    line = qs.LineCut(end=(5.5, 5.5), width=0.6)
+    with_fit = qs.Recipe(q, cuts=[line], fits=[qs.PeakFit()])
+    other = qs.Recipe(inputs={"other": str(folder / "grid.3ds")})
+    special = {
+        "Affine": (qs.Affine(shear_deg=2), qs.Recipe()),
+        "Antisymmetrize": (None, qs.Recipe([qs.MultiAtom()])),
+        "ArcCut": (qs.ArcCut(radius=10, width=0.6), qs.Recipe(q)),
+        "BandFit": (qs.BandFit(band="bi2201"), qs.Recipe(lattice)),
+        "Compare": (qs.Compare(other="other"), other),
+        "CompareSamples": (None, with_fit.replace(inputs=other.inputs)),
+        "CorrectBias": (qs.CorrectBias(scale=0.1), qs.Recipe()),
+        "Crop": (qs.Crop(x_nm=(1, 10)), qs.Recipe()),
+        "FamilyFit": (None, qs.Recipe(q, cuts=[line])),
+        "FermiSurfaceFit": (None, qs.Recipe(lattice)),
+        "Haem": (qs.Haem(region=((2, 2), (8, 8))), qs.Recipe([qs.MultiAtom()])),
+        "LineCut": (line, qs.Recipe(q)),
+        "Mask": (qs.Mask(polygons_nm=triangle), qs.Recipe()),
+        "ModelOverlay": (None, qs.Recipe(lattice)),
+        "OctetFit": (None, qs.Recipe(lattice)),
+        "PathCut": (qs.PathCut(points=((0, 0), (16, 0), (8, 8), (0, 0)), width=0.6), qs.Recipe(q)),
+        "PeakFit": (None, qs.Recipe(q, cuts=[line])),
+        "RadialCut": (qs.RadialCut(radius=16.7), qs.Recipe(q)),
+        "Reconstruct": (None, qs.Recipe([qs.Subsample(fraction=0.11)])),
+        "Region": (qs.Region(polygons_nm=triangle), qs.Recipe()),
+        "SpotFit": (qs.SpotFit(seeds=((16.4, 0, 0.04),)), qs.Recipe(q)),
+        "TwoRings": (None, qs.Recipe(q)),
+    }
+    files = ("grid.3ds", "scan.sxm", "cube.h5", "array.npy", "table.csv", "volume.gwy")
+    found = {f"Read {Path(name).suffix}": Case(reads=folder / name) for name in files}
+    for part, base in LISTS.items():
+        for name, kind in sorted(base.kinds().items(), key=lambda named: (getattr(named[1], "rank", 0), named[0])):
+            usual = with_fit if part == "exports" else qs.Recipe(q if getattr(kind, "takes", "") == "q" else [])
+            item, before = special.get(name, (None, usual))
+            found[name] = Case(part, item or kind(**({"name": name} if part == "fits" else {})), before)
+        if part == "steps":
+            found["Level by rows"] = Case(part, qs.Level(method="rows"))
+    return found
