@@ -10,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qpi_studio as qs
+from qpi_studio.io import hdf5
 from qpi_studio.pipeline.cache import Cache
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.denoise_report import DenoiseReport
@@ -196,7 +197,7 @@ def test_bad_files_of_weights_are_refused(trained, tmp_path):
         denoised(MAPS, weights=str(path))
     trained[0].last.report.save_weights(path)
     with h5py.File(path, "r+") as file:
-        file.attrs["design"] = file.attrs["design"].replace('"depth":3', '"depth":4')
+        hdf5.write_tree(file, "design", PAPER.model_dump_json())
     with pytest.raises(qs.QpiStudioError, match="do not fit"):
         denoised(MAPS, weights=str(path))
 

@@ -54,7 +54,6 @@ class Comparison(QDialog):
             image.canvas.box.reset.connect(partial(self._zoom_like, None))
         for signal in (studio.results.scene_changed, studio.results.preview_changed, studio.document.view_changed):
             signal.connect(self.refresh)
-        studio.results.scene_changed.emit()  # the energy bar has yet to hear of the sweep
         self.resize(studio.window.width() - 40, min(studio.window.height() - 60, studio.window.width() // 4 + 280))
 
     @property

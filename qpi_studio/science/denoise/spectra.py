@@ -2,12 +2,12 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 import scipy
 
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.once import once
 from qpi_studio.science.symmetry import Group, symmetrizer
 
 Average = Callable[[np.ndarray], np.ndarray]  # averages (layers, y, x) over a symmetry group
@@ -29,7 +29,7 @@ class Symmetry:
         """Copies of a pixel with independent speckle. q and -q are one copy."""
         return {None: 1, "mirror": 2, "C2v": 2, "C4": 2, "C4v": 4, "C6": 3, "C6v": 6}[self.group]
 
-    @cached_property
+    @once
     def average(self) -> Average:
         if self.group is None:
             return lambda layers: layers
