@@ -96,7 +96,7 @@ def _one_scale(analysis: Analysis, figure: Figure, energies: np.ndarray) -> Colo
 def _write_gif(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:
     from PIL import Image
 
-    first, *others = (Image.fromarray(rgb).quantize(method=Image.Quantize.FASTOCTREE) for rgb in pictures)
+    first, *others = (Image.fromarray(rgb).quantize(method=Image.Quantize.MAXCOVERAGE) for rgb in pictures)
     first.save(path, "GIF", save_all=True, append_images=others, duration=1e3 / frames_per_s, loop=0, optimize=False)
 
 

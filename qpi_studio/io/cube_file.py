@@ -17,8 +17,12 @@ FORMAT_VERSION = 1
 def write_cube(cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name: str = "") -> None:
     with writing(path, "cube", FORMAT_VERSION, suffixes=(".h5", ".hdf5")) as file:
         write_tree(file, "cube", cube)
-        write_tree(file, "recipe", recipe_toml)
-        write_tree(file, "source", source_name)
+        write_tree(file, "header", {"Source": source_name, "Recipe": recipe_toml})
+        # For people and other programs, as ordinary strings. Only the checked copy above is read back.
+        notes = {"recipe": recipe_toml, "source": source_name}
+        file.attrs.update(
+            {key: text.replace("\0", "").encode(errors="replace").decode() for key, text in notes.items()}
+        )
         values = file["cube/values"]
         values.attrs["units"] = cube.unit
         axes = {"energy": cube.energy_unit, "y": cube.axis_unit, "x": cube.axis_unit}
@@ -32,7 +36,7 @@ def write_cube(cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name:
 def read_cube(path: Path) -> Measurement:
     with reading(path, "cube", FORMAT_VERSION) as file:
         _check(cube := read_tree(file, "cube"))
-        header = {"Source": str(read_tree(file, "source")), "Recipe": str(read_tree(file, "recipe"))}
+        header = {key: str(text) for key, text in read_tree(file, "header").items()}
         digest = hashlib.sha256(repr((cube, cube.pixel, cube.lattice)).encode() + cube.energy.tobytes())
         digest.update(cube.values.data)
     facts = {"format": "QPI Studio cube", "layers": cube.energy.size, **facts_of(cube)}

@@ -17,6 +17,7 @@ from qpi_studio.data.errors import FileError, QpiStudioError
 
 AnyPath = str | os.PathLike[str]
 MAX_TEXT_BYTES = 2**28
+_SOURCES: set[str] = set()
 
 
 @contextmanager
@@ -66,6 +67,11 @@ def read_text(path: AnyPath) -> str:
         return decode(Path(path).read_bytes())
 
 
+def protect(path: AnyPath) -> None:
+    """Never replace this file. Tables and HDF5 files are both opened and exported, so their suffix is no guard."""
+    _SOURCES.add(os.path.normcase(os.path.realpath(path)))
+
+
 @contextmanager
 def replacing(path: AnyPath, *, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is whole and on the disk.
@@ -75,6 +81,8 @@ def replacing(path: AnyPath, *, suffixes: tuple[str, ...]) -> Iterator[Path]:
     target = Path(path)
     if target.suffix.lower() not in suffixes:
         raise FileError(path, f"the name must end in {' or '.join(suffixes)}.")
+    if os.path.normcase(os.path.realpath(path)) in _SOURCES and target.exists():
+        raise FileError(path, "it was opened as a measurement, and will not be replaced. Choose another name.")
     scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.part")
     with naming(path):
         try:

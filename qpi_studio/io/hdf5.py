@@ -1,5 +1,6 @@
 """Our own HDF5 files: trees of arrays, plain values and known dataclasses. Reading them runs no code."""
 
+import io
 import json
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
@@ -34,19 +35,43 @@ def is_ours(path: AnyPath) -> bool:
         return text_of(file.attrs.get("format")).startswith("QPI Studio ")
 
 
+class _PatientFile(io.FileIO):
+    """Keeps the error of a full disk for later. HDF5 cannot close a file whose writes fail, and crashes at exit."""
+
+    error: OSError | None = None
+
+    def write(self, data: Any, /) -> int:
+        left = whole = memoryview(data).cast("B")
+        try:
+            while left.nbytes and not self.error:
+                left = left[super().write(left) :]
+        except OSError as error:
+            self.error = error
+        return whole.nbytes
+
+    def truncate(self, size: int | None = None, /) -> int:
+        try:
+            return super().truncate(size)
+        except OSError as error:
+            self.error = self.error or error
+            return size or 0
+
+
 @contextmanager
 def writing(path: AnyPath, kind: str, version: int, *, suffixes: tuple[str, ...]) -> Iterator["h5py.File"]:
     """A new file that replaces `path` only once it is whole."""
     import h5py
 
     # The layout of HDF5 1.8 has checksums on its structure. Without them, damage can crash the library.
-    with (
-        replacing(path, suffixes=suffixes) as scratch,
-        scratch.open("w+b") as raw,
-        h5py.File(raw, "w", libver=("v108", "v108")) as file,
-    ):
-        file.attrs.update(format=_fixed(f"QPI Studio {kind}"), format_version=version, release=_fixed(__version__))
-        yield file
+    with replacing(path, suffixes=suffixes) as scratch, _PatientFile(scratch, "w+") as raw:
+        try:
+            with h5py.File(raw, "w", libver=("v108", "v108")) as file:
+                file.attrs.update(format=_fixed(f"QPI Studio {kind}"), format_version=version)
+                file.attrs.update(release=_fixed(__version__))
+                yield file
+        finally:
+            if raw.error:
+                raise raw.error
 
 
 @contextmanager

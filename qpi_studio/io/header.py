@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterable
-from math import isfinite, prod
+from math import prod
 from pathlib import Path
 
 from qpi_studio.data.errors import FileError
@@ -42,7 +42,7 @@ class Header:
             numbers = [float(item.replace(",", ".")) for item in self.text(key).lower().split(separator)]
         except ValueError:
             numbers = []
-        if len(numbers) != count or not all(map(isfinite, numbers)):
+        if len(numbers) != count or not all(abs(number) < 1e30 for number in numbers):  # or nm would overflow
             wanted = "a number" if count == 1 else f"{count} numbers"
             raise FileError(self.path, f"the header's {key!r} should be {wanted}, not {self.get(key)[:60]!r}.")
         return numbers

@@ -20,7 +20,7 @@ from qpi_studio.io.assemble import facts_of
 from qpi_studio.io.axes import NATIVE, spelled, with_axes
 from qpi_studio.io.createc import is_createc, read_createc, read_specgrid
 from qpi_studio.io.cube_file import read_cube
-from qpi_studio.io.files import AnyPath, naming
+from qpi_studio.io.files import AnyPath, naming, protect
 from qpi_studio.io.gwyddion import is_gwyddion, read_gwyddion
 from qpi_studio.io.hdf5 import is_hdf5, is_ours
 from qpi_studio.io.matrix import is_matrix, read_matrix
@@ -87,7 +87,10 @@ def load(
     energy : in volts, either the first and last layers' or one for each layer
     """
     if isinstance(path, str | os.PathLike):
-        measurement = _read(Path(path).expanduser().absolute(), progress)
+        measurement = read_path(source := Path(path).expanduser().absolute(), progress)
+        # A cube is a result that may be made again, and the writer of grids replaces only its own.
+        if measurement.facts.get("format") not in ("QPI Studio cube", "Nanonis grid"):
+            protect(source)
     elif files := [Path(file).expanduser().absolute() for file in path]:
         measurement = read_spectra(files, files[0].parent, progress)
     else:
@@ -121,7 +124,7 @@ def is_point_spectrum(path: Path) -> bool:
         return False
 
 
-def _read(path: Path, progress: Progress) -> Measurement:
+def read_path(path: Path, progress: Progress = silent) -> Measurement:
     if path.is_dir():
         return read_folder(path, progress)
     with np.errstate(all="ignore"):  # readers check their results, and damaged numbers overflow on the way

@@ -77,7 +77,10 @@ def plain_reader(first: Spectrum) -> Callable[[Path], tuple[np.ndarray, list[flo
         except (ValueError, IndexError):
             return None
         is_whole = (
-            table.shape == shape and np.isfinite(table[:, 0].sum() + place[0] + place[1]) and not np.isinf(place[2])
+            table.shape == shape
+            and np.isfinite(table[:, 0].sum())
+            and abs(place[0]) + abs(place[1]) < 1e30
+            and not np.isinf(place[2])
         )
         return (table, place) if is_whole else None
 

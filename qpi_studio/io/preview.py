@@ -21,7 +21,7 @@ from qpi_studio.io.channels import ANY_LOCK_IN, find_named
 from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.io.grid_file import GridFile
 from qpi_studio.io.header import check_size
-from qpi_studio.io.load import ENDINGS, format_of, load
+from qpi_studio.io.load import ENDINGS, format_of, read_path
 from qpi_studio.io.nanonis_scan import scan_layout, settings_in
 from qpi_studio.io.rhk import read_rhk
 
@@ -108,7 +108,7 @@ def _of_measurement(measurement: Measurement) -> Peek:
 
 
 def _whole(path: Path) -> Peek:
-    return _of_measurement(load(path))
+    return _of_measurement(read_path(path))
 
 
 def _scan(path: Path) -> Peek:

@@ -15,6 +15,7 @@ SEPARATORS = "\t;|, "  # in this order, since a comma may be a decimal mark and 
 NO_VALUE = {"", "n/a", "#n/a", "na", "-", "--", "–", "—", "null", "none", "#num!", "#value!", "#div/0!"}
 _NUMBER = re.compile(r"[-+]?((\d[\d.,']*|[.,]\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
 _GROUPED = re.compile(r"[-+]?[1-9]\d{0,2}([.,])\d{3}(\1\d{3})*")
+_PLAINLY_DECIMAL = re.compile(r"(?<!\d)0,|,(\d{1,2}|\d{4,})(?!\d)")
 _TYPED = str.maketrans({"−": "-", "–": "-", "\u200b": "", "\ufeff": ""})
 Row = tuple[int, str]  # a line's number, and its text
 
@@ -135,6 +136,8 @@ def _heading_cells(line: str, separator: str) -> list[str]:
 
 def _values(path: Path, body: list[Row], separator: str, width: int) -> np.ndarray:
     lines = [line for _, line in body]
+    if separator != "," and not any("." in line for line in lines) and any(map(_PLAINLY_DECIMAL.search, lines)):
+        lines = [line.replace(",", ".") for line in lines]
     if separator == "," or not any("," in line for line in lines):
         try:
             return _padded(np.loadtxt(lines, delimiter=separator.strip(" ") or None, comments=None, ndmin=2), width)

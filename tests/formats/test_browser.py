@@ -59,9 +59,11 @@ def test_an_unfinished_serpentine_grid_at_constant_height_shows_its_lock_in(tmp_
 
 @pytest.mark.parametrize("kind", ["grid", "npy", "hdf5", "rhk", "matrix"])
 def test_a_large_file_is_never_loaded(tmp_path, monkeypatch, kind):
-    path, load = SEEDS[kind](tmp_path), previews.load
+    path, load = SEEDS[kind](tmp_path), previews.read_path
     monkeypatch.setattr(previews, "MOST_BYTES", 300)
-    monkeypatch.setattr(previews, "load", lambda other: load(other) if other != path else pytest.fail("read whole"))
+    monkeypatch.setattr(
+        previews, "read_path", lambda other: load(other) if other != path else pytest.fail("read whole")
+    )
     assert previews.preview(path).picture.ndim == 2
 
 

@@ -1,6 +1,8 @@
 """Damaged and boastful files: only QpiStudioError comes out, and little is allocated."""
 
 import struct
+import subprocess
+import sys
 import tracemalloc
 import zipfile
 from contextlib import contextmanager, suppress
@@ -140,3 +142,30 @@ def test_a_createc_stream_is_unpacked_no_further_than_its_header_needs(tmp_path)
     path = writers.write_createc(tmp_path / "a.dat", np.zeros((4, 1000, 1000)), **{"Num.X / Num.X": 2})
     with allocating_under(4), pytest.raises(qs.FileError, match="damaged"):
         qs.load(path)
+
+
+@pytest.mark.parametrize(("kind", "length"), [("scan", b"3.0E-9"), ("spectrum", b"1.0E-9"), ("grid", b"3.000000E-09")])
+def test_a_length_that_would_overflow_is_refused(tmp_path, kind, length):
+    with pytest.raises(qs.FileError, match="1e308"):
+        qs.load(replaced(SEEDS[kind](tmp_path), length, b"1e308"))
+
+
+FULL_DISK = """
+import resource, signal, sys
+import numpy as np
+import qpi_studio as qs
+signal.signal(signal.SIGXFSZ, signal.SIG_IGN)
+for room in (0, 100, 3000, 50_000, 390_000):
+    resource.setrlimit(resource.RLIMIT_FSIZE, (room, resource.RLIM_INFINITY))
+    try:
+        qs.save_cube(qs.Cube.from_array(np.ones((10, 100, 100))), sys.argv[1])
+    except qs.FileError as error:
+        print(error)
+"""
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="it needs a limit on the size of files")
+def test_a_disk_that_fills_at_any_point_gives_a_message(tmp_path):
+    ended = subprocess.run([sys.executable, "-B", "-c", FULL_DISK, tmp_path / "a.h5"], capture_output=True, text=True)
+    assert (ended.returncode, ended.stdout, ended.stderr) == (0, "a.h5: File too large.\n" * 5, "")
+    assert not list(tmp_path.iterdir())

@@ -141,3 +141,21 @@ def test_a_recipe_with_a_doubtful_comma_names_the_line(tmp_path):
     (tmp_path / "r.toml").write_text("A title\n" + RECIPE.replace("-1.5", "1,500"))
     with pytest.raises(qs.FileError, match="line 8"):
         qs.Recipe.load(tmp_path / "r.toml")
+
+
+def test_a_nanonis_spectrum_with_a_title_and_moved_columns(tmp_path):
+    text = "X (m);1,5E-9\nY\xa0(m);2E-9\n[DATA]\nSecond try;\n\nCurrent (A);Bias calc (V)\n1E-9;0,1\n-2E-9;-0,1\n"
+    spectrum = opened(tmp_path, text)
+    assert_allclose([*spectrum.current.energy, *spectrum.current.values.ravel()], [-0.1, 0.1, -2e-9, 1e-9], rtol=1e-6)
+    assert_allclose(spectrum.facts["centre_nm"], [1.5, 2])
+
+
+def test_an_export_never_replaces_the_table_that_was_opened(tmp_path):
+    (tmp_path / "table.csv").write_text(MATRIX)
+    analysis, figure = qs.Recipe().analyse(qs.load(tmp_path / "table.csv")), qs.Figure(view="map")
+    with pytest.raises(qs.FileError, match=r"table\.csv: it was opened as a measurement"):
+        qs.save_figure(analysis, tmp_path / "table.svg", figure)
+    assert (tmp_path / "table.csv").read_text() == MATRIX
+    for _ in range(2):  # an earlier export that was only browsed can be made again
+        qs.save_figure(analysis, tmp_path / "figure.svg", figure)
+        assert not any(seen.problem for seen in qs.browse(tmp_path))
