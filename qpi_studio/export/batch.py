@@ -9,6 +9,7 @@ from qpi_studio.data.results import Table
 from qpi_studio.export.figures import save_figure
 from qpi_studio.export.tables import distinct, file_name, write_tables
 from qpi_studio.export.units import quantity
+from qpi_studio.io.cube_file import write_cube
 from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import CubeFile, Export, Figure, FitTables, View
@@ -85,8 +86,6 @@ def save_fit_tables(analysis: Analysis, path: AnyPath) -> list[Path]:
 
 def save_cube(result: Cube | Analysis, path: AnyPath, *, space: Space | None = None) -> list[Path]:
     """Write a cube, or an analysis's result, as HDF5 with the recipe that made it. `load` opens it again."""
-    from qpi_studio.io.cube_file import write_cube  # h5py takes a while to import
-
     if isinstance(result, Cube):
         write_cube(result, path, recipe_toml=Recipe.from_record({"steps": result.steps}).to_toml())
     else:

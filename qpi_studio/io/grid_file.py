@@ -36,8 +36,8 @@ class GridFile:
         header = Header(path, ((key.strip(), quoted or bare.strip()) for key, quoted, bare in _ENTRY.findall(text)))
         nx, ny = header.counts("Grid dim", 2, "x")
         [points], [parameters] = header.counts("Points", 1), header.counts("# Parameters (4 byte)", 1)
-        check_size(path, nx, ny, points)
         channels = _names(header.text("Channels"))
+        check_size(path, nx, ny, points, max(len(channels), 1))
         names = _names(f"{header.text('Fixed parameters')};{header.get('Experiment parameters')}")
         if not channels or parameters < max(len(names), 2):
             listed = f"{len(channels)} channels, and {len(names)} names for {parameters} parameters"

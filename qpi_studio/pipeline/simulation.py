@@ -9,6 +9,7 @@ from pydantic import model_validator
 
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.io.files import AnyPath
+from qpi_studio.io.hdf5 import writing
 from qpi_studio.io.write_3ds import check_destination, write_3ds
 from qpi_studio.pipeline.declared import Declared, setting
 from qpi_studio.science.bands import Band, Dirac, Parabola, TightBinding, Warped, lattice_vectors
@@ -162,8 +163,6 @@ class Simulation(Declared):
 
     def write(self, path: AnyPath, progress: Progress = silent) -> Path:
         """Run, and write a .3ds file with its ground truth beside it, in `truth_path(path)`."""
-        from qpi_studio.io.hdf5 import writing  # h5py is slow to load
-
         check_destination(path)
         # Both files take their names only once both are whole, so a cancelled run leaves an earlier pair intact.
         with writing(truth_path(path), "ground truth", TRUTH_VERSION, suffixes=(".h5",)) as file:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.io import hdf5
@@ -71,7 +73,8 @@ def save_workspace(
                     "results": {place: key for place, (key, _) in kept.results.items()},
                 }
             )
-        file["state"] = json.dumps({"active": workspace.active, "embeds_sources": embeds, "entries": entries})
+        state = {"active": workspace.active, "embeds_sources": embeds, "entries": entries}
+        file["state"] = np.bytes_(json.dumps(state))  # of fixed length, since HDF5 keeps no checksum on other text
     if results_beside:
         in_use = {key for saved in entries for key in saved["results"].values()}
         for unused in [old for old in folder.glob("*.h5") if _is_key(old.stem) and old.stem not in in_use]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from qpi_studio.data.progress import Progress
+from qpi_studio.io import hdf5
 from qpi_studio.io.files import naming, replacing
 
 CHUNK_BYTES = 2**24
@@ -41,7 +42,8 @@ def embed(group: Any, source: Path, companions: list[str], progress: Progress) -
             with file.open("rb") as raw:
                 size = file.stat().st_size
                 data = group.create_dataset(str(number), (size,), np.uint8)
-                data.attrs.update(name=file.name, folder=source.name if is_folder else "")
+                hdf5.write_tree(data, "name", file.name)
+                hdf5.write_tree(data, "folder", source.name if is_folder else "")
                 for start in range(0, size, CHUNK_BYTES):
                     progress(start / size, f"Embedding {file.name}")
                     data[start : start + CHUNK_BYTES] = np.frombuffer(
@@ -52,7 +54,7 @@ def embed(group: Any, source: Path, companions: list[str], progress: Progress) -
 def unpack(group: Any, folder: Path, progress: Progress) -> None:
     """Write embedded files into a folder. One that is there already is left alone."""
     for data in group.values():
-        parts = [part for part in (data.attrs["folder"], data.attrs["name"]) if part]
+        parts = [part for part in (hdf5.read_tree(data, "folder"), hdf5.read_tree(data, "name")) if part]
         if (
             any(Path(part).name != part or part == ".." or "\\" in part for part in parts)
             or data.external

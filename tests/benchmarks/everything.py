@@ -47,7 +47,8 @@ with contextlib.redirect_stdout(io.StringIO()):
     g, n = grid.LIY, grid.LIY.shape[-1]
     timed("Level", lambda: tools.plane_subtract(g, 1))
     timed("Level by rows", lambda: tools.lineSubtract(g, 1))
-    timed("CorrectDrift", lambda: driftcorr.apply_drift_parameter(g, driftcorr.find_drift_parameter(grid.Z, show=False)[1]))
+    find, apply = driftcorr.find_drift_parameter, driftcorr.apply_drift_parameter
+    timed("CorrectDrift", lambda: apply(g, find(grid.Z, show=False)[1]))
     q = timed("Fourier", lambda: tools.fft(g, window="hanning", zeroDC=True))
     timed("Symmetrize", lambda: tools.symmetrize(q, 4, bp=(1, 1)))
     timed("LineCut", lambda: tools.linecut(q, (n // 2, n // 2), (0.58 * n, 0.58 * n), width=3))

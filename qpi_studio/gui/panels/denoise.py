@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 
 from qpi_studio.data.progress import Progress
-from qpi_studio.export.batch import distinct
+from qpi_studio.export.tables import distinct
 from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.panels.denoise_comparison import Comparison
 from qpi_studio.gui.panels.items import ItemPanel, Tool

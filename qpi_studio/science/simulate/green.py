@@ -6,12 +6,12 @@ products on a quarter of the zone, and the k mesh can be as fine as the broadeni
 """
 
 from dataclasses import dataclass, replace
-from functools import cached_property
 
 import numpy as np
 
 from qpi_studio.data.errors import SettingsError
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.once import once
 from qpi_studio.science.bands import Dirac
 from qpi_studio.science.simulate.sample import Material, Sheet
 
@@ -177,7 +177,7 @@ class Propagator:
         """The clean density of states per spin, in 1/eV per site."""
         return float(-green[0, 0, self.reach[1], self.reach[0]].imag / np.pi)
 
-    @cached_property
+    @once
     def at_fermi_level(self) -> complex:
         """G(r = 0, E = 0) of the normal state."""
         normal = replace(self.material, sheets=tuple(replace(sheet, gap_ev=0.0) for sheet in self.material.sheets))
