@@ -28,7 +28,7 @@ from qpi_studio.science.sparse.reconstruction import Layers, ripple_variance
 from qpi_studio.science.sparse.sampling import Sampling, to_maps
 from qpi_studio.science.sparse.validation import split_folds
 from tests.shared import CORPUS, SHARED
-from tests.sparse.maps import write_spectra
+from tests.sparse.maps import ring_maps, write_spectra
 
 GAP = 1e-4  # every solver must come this close to the lowest objective
 FRACTIONS = (0.03, 0.05, 0.1)
@@ -118,9 +118,12 @@ def timed_cube(path, method):
 
 def whole_cubes(folder):
     print("256 × 256 × 100 at 11 %    wall s  CPU s  first layer s  longest wait  peak MB")
-    for name in ("surface-state", "cuprate"):
+    for name in ("surface-state", "cuprate", "separate rings"):  # the last has no redundancy between energies
         path = folder / f"{name}.npy"
-        np.save(path, simulated(name, pixels=256, layers=100, noise=0.5).values)
+        if name == "separate rings":
+            np.save(path, ring_maps(256, np.linspace(10, 120, 100)).astype(np.float32))
+        else:
+            np.save(path, simulated(name, pixels=256, layers=100, noise=0.5).values)
         for method in ("learned", "lasso"):
             job = multiprocessing.get_context("forkserver").Process(target=timed_cube, args=(path, method))
             job.start()
@@ -129,10 +132,10 @@ def whole_cubes(folder):
 
 def route():
     for batches in (1, 10):
-        plan, start = Plan(q_max=51.2, q_step=0.1, fraction=50_000 / 1024**2, batches=batches), time.perf_counter()
+        plan, start = Plan(q_max=51.2, q_step=0.1, fraction=50_000 / 1024**2, batches=batches), time.process_time()
         length = plan.pattern().travel_nm / plan.field_nm / np.sqrt(plan.points * batches)
         print(
-            f"Route of {plan.points:,} points in {batches:2} batches: {time.perf_counter() - start:.1f} s, "
+            f"Route of {plan.points:,} points in {batches:2} batches: {time.process_time() - start:.1f} CPU-s, "
             f"{length / 0.7124 - 1:.1%} above the shortest tour of an unbounded random pattern"
         )
 
@@ -140,9 +143,9 @@ def route():
 def folder_of_spectra(folder):
     rng = np.random.default_rng(0)
     write_spectra(folder, rng.normal(size=(100, 20_000)), np.linspace(-0.1, 0.1, 100), 50 * rng.random((20_000, 2)))
-    start = time.perf_counter()
+    start = time.process_time()
     qs.load(folder)
-    print(f"Opening 20,000 .dat files of 100 energies: {time.perf_counter() - start:.1f} s")
+    print(f"Opening 20,000 .dat files of 100 energies: {time.process_time() - start:.1f} CPU-s")
 
 
 def accuracy_cases():

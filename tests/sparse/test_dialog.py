@@ -54,7 +54,11 @@ def test_rehearse_plan_measure_and_reconstruct(window, dialog, tmp_path, monkeyp
     save_workspace(window.studio.document.snapshot(), tmp_path / "work.qpis")
     reopened, notes = open_workspace(tmp_path / "work.qpis")
     stage = reopened.store.analyse(reopened.entries[1]).last.history()[1]
-    assert not notes and stage.is_done and stage.report.summary() == dialog.reconstruct.report.summary.text()
+    assert (
+        not notes
+        and stage.run.cache.get(stage.key)
+        and stage.report.summary() == dialog.reconstruct.report.summary.text()
+    )
 
 
 def test_a_rehearsal_can_be_stopped(window, dialog, small_grid):

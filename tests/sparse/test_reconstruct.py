@@ -80,7 +80,9 @@ def test_pure_noise_is_not_enough_and_gains_no_features(method):
 
 def test_symmetry_helps_when_asked_for_and_is_not_assumed():
     def quality(truth, fraction, **settings):
-        return decibels(run(cube_of(truth), Subsample(fraction=fraction), Reconstruct(folds=5, **settings))[0].values, truth)
+        return decibels(
+            run(cube_of(truth), Subsample(fraction=fraction), Reconstruct(folds=5, **settings))[0].values, truth
+        )
 
     ring = ring_maps(96, [30], width=0.6)
     assert quality(ring, 0.025, symmetry="isotropic") > quality(ring, 0.025) + 0.3

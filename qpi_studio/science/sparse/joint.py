@@ -1,21 +1,18 @@
 """The default reconstructor: all energies together, with a spectrum learned from the points themselves."""
 
-import os
-import threading
 from collections.abc import Callable, Sequence
-from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
 from threadpoolctl import threadpool_limits
 
-from qpi_studio.data.errors import Cancelled
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.sparse import components
 from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso
 from qpi_studio.science.sparse.learning import FEWEST_ROUNDS, MOST_ROUNDS, finish, learn
+from qpi_studio.science.sparse.parallel import run_together
 from qpi_studio.science.sparse.reconstruction import Layers, Reconstruction
 from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps
 from qpi_studio.science.sparse.smoothing import Smoother, Symmetry
@@ -129,7 +126,7 @@ class _Block:
                 preview = self._preview(self.members[ready], np.tensordot(basis[ready], maps, 1))
             self.progress(0.05 + 0.95 * float(done.mean()), "Reconstructing all energies together", preview)
 
-        _run_together([*(partial(solve_group, group) for group in groups), *[solve_lasso] * compare], watch)
+        run_together([*(partial(solve_group, group) for group in groups), *[solve_lasso] * compare], watch)
         guesses = basis @ predicted
         faded = trust(self.measured, guesses).astype(np.float32)[:, None] * basis
         for index, weights, measured, guess in zip(self.members, faded, self.measured, guesses, strict=True):
@@ -171,24 +168,3 @@ class _Block:
         padded = self.sampling.padded()
         apart, joined = error(padded), error(self.sampling)
         return (padded, apart) if 0.99 * apart <= joined else (self.sampling, joined)
-
-
-def _run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:
-    """Run jobs on several cores. Only this thread calls `watch`; if that raises, the jobs stop at their next tick."""
-    stopped = threading.Event()
-
-    def tick() -> None:
-        if stopped.is_set():
-            raise Cancelled
-
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
-        pending = {pool.submit(job, tick) for job in jobs}
-        try:
-            while pending:
-                finished, pending = wait(pending, timeout=0.1, return_when=FIRST_EXCEPTION)
-                for future in finished:
-                    future.result()
-                watch()
-        finally:
-            stopped.set()
-            pool.shutdown(cancel_futures=True)

@@ -1,5 +1,6 @@
 """What every reconstructor shares: the background that it takes off first, and the result that it fills in."""
 
+from collections import deque
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
@@ -9,6 +10,7 @@ import scipy
 
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso, solve_lasso
+from qpi_studio.science.sparse.parallel import run_together
 from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps, to_spectrum
 from qpi_studio.science.sparse.validation import held_out_error, p_value, split_folds
 
@@ -165,11 +167,22 @@ def _layer_by_layer(
     """`solve` gives a layer's spectrum, and its points as predicted when they were held out."""
     layers = Layers.of(values, sampling)
     result = Reconstruction.begun(layers)
-    for index in np.flatnonzero(layers.scale).tolist():
-        message = f"{name}, layer {index + 1} of {len(values)}"
+    waiting, arrived, done, shown = np.flatnonzero(layers.scale).tolist(), deque[tuple[int, np.ndarray]](), 0, 0
+
+    def solve_layer(index: int, tick: Tick) -> None:
         known, at = layers.measured(index)
-        spectrum, predicted = solve(index, known, at, partial(progress, index / len(values), message))
-        result.maps[index] = layers.restored(index, to_maps(spectrum, at.shape))
+        spectrum, predicted = solve(index, known, at, tick)
         result.score(index, known, predicted)
-        progress((index + 1) / len(values), message, result)
+        arrived.append((index, layers.restored(index, to_maps(spectrum, at.shape))))
+
+    def watch() -> None:
+        nonlocal done, shown
+        while arrived:  # stored on this thread, so that no preview holds half a layer
+            index, result.maps[index] = arrived.popleft()
+            done += 1
+        is_due = done > 1.2 * shown
+        shown = done if is_due else shown
+        progress(done / len(waiting), f"{name}, {done} of {len(waiting)} layers", result if is_due else None)
+
+    run_together([partial(solve_layer, index) for index in waiting], watch)
     return result
