@@ -1,13 +1,14 @@
 """The plots that the steps and fits on maps share."""
 
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.results import Plot, Series
-from qpi_studio.data.units import labelled, prefixed, quantity
+from qpi_studio.data.units import labelled, prefixed
 from qpi_studio.science.maps.regions import group_means, outline, value_groups
 
 Quantity = tuple[str, str]  # a name and its unit
@@ -47,7 +48,9 @@ def histogram(values: np.ndarray, of: Quantity, bins: int | None = None) -> tupl
 def spectra_by_value(spectra: Cube, image: Cube, count: int) -> tuple[Series, ...]:
     """The mean spectrum in each of `count` ranges of a one-layer map's values."""
     groups, edges = value_groups(image.values[0], count)
-    names = [f"{quantity(edges[i], image.unit, 3)} to {quantity(edges[i + 1], image.unit, 3)}" for i in range(count)]
+    factor, unit = prefixed(np.abs(edges).max(), image.unit)
+    digits = int(np.clip(1 - np.floor(np.log10(factor * (edges[1] - edges[0]) + 1e-9)), 0, 6))
+    names = [f"{low:.{digits}f}–{high:.{digits}f} {unit}" for low, high in pairwise(factor * edges)]
     return mean_spectra(spectra, groups, names)
 
 

@@ -108,6 +108,17 @@ def test_the_topograph_serves_where_the_map_is_too_noisy():
     assert correlation(q.values, truth) > 0.5
 
 
+def test_defects_that_differ_in_detail_are_not_broken_into_specks():
+    rng, (y, x) = np.random.default_rng(0), np.indices((128, 128))
+    places = 16 + 32 * np.argwhere(np.ones((4, 4)))[rng.permutation(16)[:10]] + rng.uniform(-4, 4, (10, 2))
+    spots = sum(np.exp(-((x - a) ** 2 + (y - b) ** 2) / 30) for a, b in places)
+    rough = spots * (1 + 0.2 * rng.standard_normal(x.shape)) + 0.005 * rng.standard_normal(x.shape)
+    _, report = analysed(qs.Cube.from_array(rough), qs.FindDefects())
+    assert "coarse" in report.summary()
+    assert len(report.positions) == 10
+    assert distances(places, report.positions).max() < 1
+
+
 @pytest.mark.parametrize(("layers", "blur"), [(1, 0), (5, 0), (1, 2), (3, 1)])
 def test_noise_holds_no_defects(layers, blur):
     noise = np.random.default_rng(blur).standard_normal((layers, 96, 96))
@@ -144,3 +155,11 @@ def test_the_defects_of_the_fese_map_lie_on_the_bumps_of_its_topograph():
     under = scipy.ndimage.map_coordinates(bumps, report.in_pixels(scan.topography).positions.T[::-1], mode="nearest")
     assert 25 <= len(under) <= 60
     assert np.median(under) > 3 * bumps.std()
+
+
+@needs_shared
+def test_each_scatterer_on_cu111_gets_one_marker():
+    scan = qs.load(CORPUS / "createc_cu111_standing_waves.dat").conductance
+    half = scan.replace(values=scan.values[:, ::2, ::2], x=scan.x[::2], y=scan.y[::2])
+    _, report = analysed(half, qs.Level(), qs.FindDefects())
+    assert 20 <= len(report.positions) <= 25

@@ -67,6 +67,7 @@ def test_strain_is_the_gradient_of_the_displacement_without_the_drift(steps):
     truths = {"xx": along_x, "dilation": along_x / 2, "xy": along_y / 2, "rotation": -np.degrees(along_y / 200)}
     for name, truth in truths.items():
         assert np.sqrt(np.nanmean((maps[name].values[0][INSIDE] - truth) ** 2)) < 0.3 * truth.std()
+        assert np.isfinite(maps[name].values[0][INSIDE]).mean() > 0.9
     assert np.nanstd(maps["yy"].values[0][INSIDE]) < 0.1 * along_x.std()
     assert (result.unit, result.shading, result.shape[0]) == ("%", "signed", 1)
 

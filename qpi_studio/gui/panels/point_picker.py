@@ -17,6 +17,7 @@ from qpi_studio.gui.panels.pickers import Picker
 from qpi_studio.gui.views.canvas import REACH_PX, Curves, Drag
 from qpi_studio.gui.widgets import push_button, row
 from qpi_studio.pipeline.analysis import Analysis
+from qpi_studio.pipeline.exports import Contrast
 from qpi_studio.pipeline.fits.haem import Haem
 from qpi_studio.pipeline.fits.spectra import RegionFit
 from qpi_studio.pipeline.map_plots import drawn
@@ -68,6 +69,7 @@ class PointPicker(Picker):
         self.background.setVisible(len(marking.pictures) > 1)
         for choice in (self.kind, self.action):
             choice.setVisible(marking.what == "defects")
+        self._show_background()
         self._show(self.marks)
 
     def settings(self) -> dict[str, Any]:
@@ -119,7 +121,8 @@ class PointPicker(Picker):
 
     def _show_background(self) -> None:
         cube = self._marking.pictures[self.background.value()]
-        self.image.show_picture(map_picture(cube, cube.energy[0]))
+        is_grey = cube.space == "real" and cube.shading == "plain"  # so that every kind's colour shows
+        self.image.show_picture(map_picture(cube, cube.energy[0]), Contrast(colormap="gray") if is_grey else None)
 
     def _show(self, marks: list[np.ndarray]) -> None:
         self.marks, what = marks, self._marking.what

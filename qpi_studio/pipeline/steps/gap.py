@@ -9,7 +9,7 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress
-from qpi_studio.data.results import Plot
+from qpi_studio.data.results import Plot, Series
 from qpi_studio.data.units import quantity
 from qpi_studio.pipeline.declared import Declared, setting
 from qpi_studio.pipeline.map_plots import against_energy, as_image, histogram, spectra_by_value
@@ -99,7 +99,10 @@ class GapMap(DynesSettings, CubeStep):
         if not found.size:
             raise NoGapError("No spectrum shows a gap." + " Try the Dynes fit." * (self.method == "peaks"))
         if used.size == 1:
-            return gap, GapReport((f"Gap {quantity(float(found[0]), 'V')}.", *notes), {}, {})
+            edges = quantities.get("Peak below zero", (-found,))[0], quantities.get("Peak above zero", (found,))[0]
+            marks = Series("Gap", np.ravel(edges), np.interp(np.ravel(edges), energy, spectra[0]), "rings")
+            plot = against_energy(cube, None, Series("Measured", energy, spectra[0]), marks)
+            return gap, GapReport((f"Gap {quantity(float(found[0]), 'V')}.", *notes), {}, {"Spectrum": plot})
         text = f"Gap {quantity(float(found.mean()), 'V')}, standard deviation {quantity(float(found.std()), 'V', 3)}."
         if missed := len(spectra) - found.size:
             text += f" {missed:,} of {len(spectra):,} spectra show no gap, and are left blank."

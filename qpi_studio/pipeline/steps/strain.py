@@ -4,6 +4,7 @@ from dataclasses import dataclass
 from typing import Any, Literal
 
 import numpy as np
+import scipy
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import QpiStudioError
@@ -64,11 +65,14 @@ class Strain(LayerStep):
         report = (source.then(CorrectDrift()) if start is None else history[start]).report
         assert isinstance(report, DriftReport)
         drift, picture = report.drift, report.picture
-        if drift.reliable.mean() < 0.1:
+        # Within a window of the frame's edge the displacement is extrapolated, and its gradient is wild.
+        window_px = np.divide(drift.window_nm, picture.pixel)[::-1].round().astype(int)
+        reliable = scipy.ndimage.minimum_filter(drift.reliable, tuple(2 * window_px + 1), mode="constant")
+        if reliable.mean() < 0.05:
             raise QpiStudioError("Too little of the lattice can be followed to map its strain.")
         angle = float(np.degrees(drift.lattice.angle_rad)) if self.angle_deg is None else self.angle_deg
         fields = strain_maps(
-            drift.displacement, drift.reliable, picture.pixel, drift_order=self.drift_order, angle_rad=np.radians(angle)
+            drift.displacement, reliable, picture.pixel, drift_order=self.drift_order, angle_rad=np.radians(angle)
         )
         maps = {}
         for component, field in fields.items():

@@ -30,7 +30,7 @@ FAINTEST_KIND = 0.1  # of the first kind's power for each defect; anything faint
 APART_PX = 1.0
 EDGE_PX = 6
 ROUNDS = 14
-CLUSTERED = 1.8  # times as many neighbours as randomly placed defects have
+CLUSTERED = 1.7  # times as many neighbours as randomly placed defects have
 
 
 class NoDefectsError(QpiStudioError):
@@ -73,15 +73,17 @@ def find_defects(
     search = _Search(components, tick)
     kinds, seen_in = search.kinds(most_kinds), "map"
     # Defects that differ in detail get pieced together from specks. They may look alike in a coarser picture.
-    in_pieces, others = search.in_pieces(kinds), {}
+    in_pieces = search.in_pieces(kinds)
+    others = {"map's coarse features": components} if in_pieces else {}
     if topograph is not None and (in_pieces or search.too_faint(kinds)):
-        others["topograph"] = _aligned_rows(topograph)
+        others["topograph"] = main_components(_aligned_rows(topograph)[None])
     if in_pieces:
-        others["map's local contrast"] = search.envelope()
-    for name, image in others.items():
-        if len(images := main_components(image[None])):
+        others["map's local contrast"] = main_components(search.envelope()[None])
+    for name, images in others.items():
+        if len(images):
             coarse = _Search(images, tick, coarse=True)
-            if not coarse.too_faint(whole := coarse.kinds(1)):
+            whole = coarse.kinds(1)
+            if not (coarse.too_faint(whole) or (images is components and coarse.in_pieces(whole))):
                 kinds, seen_in = whole, name
                 break
     if not kinds:
@@ -165,9 +167,10 @@ class _Search:
         if sum(len(kind.positions) for kind in kinds) < 12:
             return False
         positions = np.concatenate([kind.positions for kind in kinds])
-        pairs = scipy.spatial.KDTree(positions).query_pairs(np.sqrt(self.area / len(positions)))
-        is_uneven = np.ptp(np.quantile(np.concatenate([kind.strengths for kind in kinds]), (0.25, 0.75))) > 0.25
-        return bool(is_uneven and 2 * len(pairs) / len(positions) > CLUSTERED * np.pi)
+        tree, radii = scipy.spatial.KDTree(positions), np.array([1, 1 / 3])  # in mean spacings
+        neighbours = tree.count_neighbors(tree, radii * np.sqrt(self.area / len(positions))) / len(positions) - 1
+        is_uneven = np.ptp(np.quantile(np.concatenate([kind.strengths for kind in kinds]), (0.1, 0.9))) > 0.5
+        return bool(is_uneven and (neighbours > CLUSTERED * np.pi * radii**2 + 0.5).any())
 
     def too_faint(self, kinds: list[_Kind]) -> bool:
         """Whether the noise hides typical defects."""

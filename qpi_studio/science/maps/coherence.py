@@ -68,19 +68,19 @@ def coherence_peaks(
 
 
 def _smoother(sample: np.ndarray, energy: np.ndarray) -> tuple["scipy.sparse.csr_array", float]:
-    """The local cubic fit along the sweep that predicts left-out points best, and the noise."""
-    widths, errors, noises = [], [], []
-    for width in 0.6 * 1.3 ** np.arange(max(np.log(energy.size / 12) / np.log(1.3), 1)):
+    """The local cubic fit along the sweep with the least estimated error (Stein's), and the noise."""
+    best, least, noise = None, np.inf, None
+    for width in 0.45 * 1.3 ** np.arange(max(np.log(energy.size / 9) / np.log(1.3), 1)):
         matrix = _local_cubic(energy, width)
-        freedom = 1 - matrix.diagonal().mean()
         misfit = np.square(sample - sample @ matrix.T)
-        widths.append(width)
-        errors.append(misfit.mean() / freedom**2)
-        noises.append(np.sqrt(np.median(misfit) / 0.455 / freedom))
-        if errors[-1] > 1.5 * min(errors):
+        if noise is None:  # the narrowest fit follows every feature, so it leaves only noise
+            left = (scipy.sparse.eye_array(energy.size) - matrix).power(2).sum(axis=1)
+            noise = float(np.sqrt(np.median(misfit[:, 2:-2] / (left[2:-2] + 1e-30)) / 0.455))
+        risk = misfit.mean() + 2 * noise**2 * matrix.diagonal().mean()
+        if risk > 1.5 * least:
             break
-    best = int(np.argmin(errors))
-    return _local_cubic(energy, widths[best]), float(noises[best])
+        best, least = (matrix, risk) if risk < least else (best, least)
+    return best, noise or 0.0
 
 
 def _local_cubic(energy: np.ndarray, width: float) -> "scipy.sparse.csr_array":
