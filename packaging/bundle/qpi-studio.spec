@@ -15,6 +15,7 @@ UNUSED = re.compile(
     r"torch/(test|include|share)/|torch/bin/(?!torch_shm_manager)|torch/lib/.*test"  # 150 MB of torch's own tests
     r"|.*\.dist-info/(direct_url\.json|RECORD)"  # they name this machine's folders
     r"|PySide6/(Qt/)?translations/"
+    r"|.*libqgtk3|lib(gtk|gdk|atk|atspi|cairo|pango|epoxy)"  # a copy of GTK would load the other machine's modules
 )
 
 if sys.platform == "linux" and not version("torch").endswith("+cpu"):
@@ -43,7 +44,7 @@ analysis = Analysis(
         *copy_metadata("qpi-studio", recursive=True),  # every library's licence
         *(pair for name in extras for pair in (*collect_data_files(name), *copy_metadata(name))),
     ],
-    excludes=["tkinter", "PySide6.QtNetwork", "PySide6.QtQml", "PySide6.QtQuick"],
+    excludes=["readline", "tkinter", "PySide6.QtNetwork", "PySide6.QtQml", "PySide6.QtQuick"],  # readline is GPL
     hooksconfig={"matplotlib": {"backends": ["Agg", "pdf", "svg"]}},
 )
 files = [entry for entry in analysis.binaries + analysis.datas if not UNUSED.match(Path(entry[0]).as_posix())]
