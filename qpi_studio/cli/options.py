@@ -12,12 +12,14 @@ from qpi_studio.pipeline.declared import Declared, choices, detail
 Command = Callable[..., None]
 
 
-def with_settings(model: type[Declared]) -> Callable[[Command], Command]:
+def with_settings(model: type[Declared], *, show_defaults: bool = True) -> Callable[[Command], Command]:
     """Replace a command's `**options` by one option for each setting. Read them with `given_settings`."""
 
     def decorate(command: Command) -> Command:
         written = list(inspect.signature(command).parameters.values())[:-1]
-        derived = [_option(name, field) for name, field in model.model_fields.items() if name != "enabled"]
+        derived = [
+            _option(name, field, show_defaults) for name, field in model.model_fields.items() if name != "enabled"
+        ]
         command.__signature__ = inspect.Signature(written + derived)  # type: ignore[attr-defined]
         return command
 
@@ -45,12 +47,14 @@ def _depth(annotation: Any) -> int:
     return (get_origin(annotation) is tuple) + max(map(_depth, get_args(annotation)), default=0)
 
 
-def _option(name: str, field: FieldInfo) -> inspect.Parameter:
+def _option(name: str, field: FieldInfo, show_default: bool) -> inspect.Parameter:
     metavar = "|".join(choices(field.annotation)) or detail(field, "unit") or "NUMBER"
     metavar += ("", ",...", ",...;...")[_depth(field.annotation)]
     metavar += "|none" if type(None) in get_args(field.annotation) else ""
     default = ",".join(map(str, field.default)) if isinstance(field.default, tuple) else field.default
-    tip = f"{field.title}. {field.description}" + ("" if default is None else f" Default: {default}.")
+    tip = f"{field.title}. {field.description}" + (
+        "" if default is None or not show_default else f" Default: {default}."
+    )
     option = typer.Option(None, metavar=None if field.annotation is bool else metavar, help=tip)
     kind = bool if field.annotation is bool else str
     return inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=option, annotation=kind | None)

@@ -14,6 +14,7 @@ from qpi_studio.export import figures
 from qpi_studio.export.batch import save_cube
 from qpi_studio.export.sparse import save_paper_figures, save_pattern
 from qpi_studio.export.tables import write_tables
+from qpi_studio.io.files import check_writable
 from qpi_studio.io.load import load
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.sparse_paper import run_paper, trial_table
@@ -34,7 +35,7 @@ def plan(
     if output is None:
         print(planned.summary())
         return
-    _check_destination(output, (".csv",))
+    check_writable(output, (".csv",))
     with progress_bar("Plan") as progress:
         pattern = planned.pattern(progress)
     print(pattern.summary(), _aligned(pattern.tables()["Batches"]), sep="\n")
@@ -51,7 +52,7 @@ def rehearse(
     """Thin out a full grid and reconstruct it, to see the quality at each fraction of the pixels."""
     rehearsal = Rehearsal(**given_settings(Rehearsal, options))
     if output:
-        _check_destination(output, figures.SUFFIXES)
+        check_writable(output, figures.SUFFIXES)
     with progress_bar(file.name) as progress:
         report = rehearsal.run(load(file, conductance=channel, progress=progress), progress)
     print(report.summary(), _aligned(report.tables()["Quality"]), sep="\n")
@@ -68,7 +69,7 @@ def reconstruct(
 ) -> None:
     """Make a complete cube from a sparse measurement. The verdict for each energy goes beside it as CSV."""
     recipe = Recipe([Reconstruct(**given_settings(Reconstruct, options))])
-    _check_destination(output, (".h5",))
+    check_writable(output, (".h5",))
     if output.resolve() == file.resolve():
         raise FileError(output, "this is the measurement itself. Choose another name.")
     with progress_bar(file.name) as progress, warnings.catch_warnings(action="ignore", category=ScarceDataWarning):
@@ -90,14 +91,6 @@ def sparse_figures(
         written = save_paper_figures(trials, folder, suffix=f".{format}")
     print(_aligned(Table(trial_table(trials).columns[:6])))
     _announce(written)
-
-
-def _check_destination(path: Path, suffixes: tuple[str, ...]) -> None:
-    """Fail before the long work, and not after it."""
-    if path.suffix.lower() not in suffixes:
-        raise FileError(path, f"the name must end in {' or '.join(suffixes)}.")
-    if not path.absolute().parent.is_dir():
-        raise FileError(path, "its folder does not exist.")
 
 
 def _aligned(table: Table) -> str:

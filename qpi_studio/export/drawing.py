@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from threading import RLock
 from typing import Any
 
 import matplotlib
@@ -20,6 +21,7 @@ from qpi_studio.export.pictures import Axis, Picture, colours_of, rescaled
 from qpi_studio.export.units import labelled, prefixed, round_length
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+_ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {},
@@ -46,7 +48,7 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
         "savefig.bbox": "standard",
         **dict.fromkeys(("axes.linewidth", "xtick.major.width", "ytick.major.width"), 0.6),
     }
-    with matplotlib.rc_context(style):
+    with _ONE_AT_A_TIME, matplotlib.rc_context(style):
         yield Figure(figsize=(width_mm / 25.4, height_mm / 25.4), layout="constrained")
 
 

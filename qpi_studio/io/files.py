@@ -72,6 +72,17 @@ def protect(path: AnyPath) -> None:
     _SOURCES.add(os.path.normcase(os.path.realpath(path)))
 
 
+def check_writable(path: AnyPath, suffixes: tuple[str, ...]) -> None:
+    """Refuse a name that must not or cannot be written. Commands call it before their long work, too."""
+    target = Path(path)
+    if target.suffix.lower() not in suffixes:
+        raise FileError(path, f"the name must end in {' or '.join(suffixes)}.")
+    if os.path.normcase(os.path.realpath(path)) in _SOURCES and target.exists():
+        raise FileError(path, "it was opened as a measurement, and will not be replaced. Choose another name.")
+    if not target.absolute().parent.is_dir():
+        raise FileError(path, "its folder does not exist.")
+
+
 @contextmanager
 def replacing(path: AnyPath, *, suffixes: tuple[str, ...]) -> Iterator[Path]:
     """Yield a scratch path that takes the place of `path` once it is whole and on the disk.
@@ -79,10 +90,7 @@ def replacing(path: AnyPath, *, suffixes: tuple[str, ...]) -> Iterator[Path]:
     Only the given suffixes are written, so a slip of the hand cannot replace a raw file.
     """
     target = Path(path)
-    if target.suffix.lower() not in suffixes:
-        raise FileError(path, f"the name must end in {' or '.join(suffixes)}.")
-    if os.path.normcase(os.path.realpath(path)) in _SOURCES and target.exists():
-        raise FileError(path, "it was opened as a measurement, and will not be replaced. Choose another name.")
+    check_writable(target, suffixes)
     scratch = target.with_name(f".{uuid.uuid4().hex[:12]}.part")
     with naming(path):
         try:

@@ -28,4 +28,4 @@ def first_recipe(measurement: Measurement, progress: Progress = silent) -> Recip
     steps += [Level(target="topography")] if "topography" in measurement.roles else []
     qx, qy = q_axis(data.x.size, data.pixel[0]), q_axis(data.y.size, data.pixel[1])
     cut = LineCut(name="Cut 1", end=(float(f"{-0.8 * qx[0]:.3g}"), 0), width=float(f"{3 * (qy[1] - qy[0]):.2g}"))
-    return Recipe([*steps, Fourier()], cuts=[cut])
+    return Recipe([*steps, Fourier()], cuts=[cut] if data.length_unit == "nm" else [])  # a scale would shrink it

@@ -22,10 +22,15 @@ import numpy as np
 import psutil
 
 import qpi_studio as qs
-from qpi_studio.pipeline.stage import Layered
 from tests.benchmarks import everything_cases as cases
 
 SIZES = ("128x128x30", "256x256x100", "301x257x77", "512x512x200")
+COMMAND = """
+import atexit
+atexit.register(lambda: print(open("/proc/self/status").read()))
+from qpi_studio.cli.main import main
+main()
+"""
 STMPY = """
 import contextlib, io, json, sys, time
 import matplotlib; matplotlib.use("Agg")
@@ -75,13 +80,16 @@ def in_child(work):
     return json.loads(text or "null")
 
 
+def peak_bytes(status):
+    return 1024 * int(status.split("VmHWM:")[1].split()[0])
+
+
 def measured(work):
     Path("/proc/self/clear_refs").write_text("5")  # resets the peak
     before, start = psutil.Process().memory_info().rss, time.perf_counter()
     work()
     seconds = time.perf_counter() - start
-    peak = next(line for line in Path("/proc/self/status").read_text().splitlines() if line.startswith("VmHWM"))
-    return seconds, max(0, 1024 * int(peak.split()[1]) - before)
+    return seconds, max(0, peak_bytes(Path("/proc/self/status").read_text()) - before)
 
 
 def through_python(case, path, folder):
@@ -91,8 +99,7 @@ def through_python(case, path, folder):
     for role in grid.roles:
         grid.read(role)
     prepared = case.before.analyse(grid, cache=analysis.run.cache)
-    if isinstance(prepared.last, Layered):
-        prepared.magnitude(prepared.last.space) if case.part != "steps" else prepared.cube(prepared.last.space)
+    (prepared.cube if case.part == "steps" else prepared.magnitude)(prepared.last.space)
     work = {
         "steps": lambda: analysis.result,
         "cuts": lambda: analysis.section(case.item.name),
@@ -136,9 +143,8 @@ def through_command(case, path, folder):
     case.recipe.replace(exports=case.recipe.exports or forced).save(folder / "recipe.toml")
     words = ["run", folder / "recipe.toml", case.reads or path, "-o", folder / "command"]
     start = time.perf_counter()
-    child = subprocess.Popen([sys.executable, "-m", "qpi_studio", *words], stdout=subprocess.DEVNULL)
-    _, status, usage = os.wait4(child.pid, 0)
-    return None if status else (time.perf_counter() - start, 1024 * usage.ru_maxrss)
+    ended = subprocess.run([sys.executable, "-c", COMMAND, *words], stdout=subprocess.PIPE, text=True)
+    return None if ended.returncode else (time.perf_counter() - start, peak_bytes(ended.stdout))
 
 
 def interactions(path, folder):

@@ -55,7 +55,7 @@ def listed(folder):
     q, triangle = [qs.Fourier()], (((1, 1), (10, 2), (5, 10)),)
     lattice = [qs.CorrectDrift(lattice_nm=0.383), *q]
     line = qs.LineCut(end=(5.5, 5.5), width=0.6)
-    with_fit = qs.Recipe(q, cuts=[line], fits=[qs.PeakFit()])
+    with_fit = qs.Recipe(q, cuts=[line], fits=[qs.PeakFit(name="Peaks")])
     other = qs.Recipe(inputs={"other": str(folder / "grid.3ds")})
     special = {
         "Affine": (qs.Affine(shear_deg=2), qs.Recipe()),
@@ -63,7 +63,7 @@ def listed(folder):
         "ArcCut": (qs.ArcCut(radius=10, width=0.6), qs.Recipe(q)),
         "BandFit": (qs.BandFit(band="bi2201"), qs.Recipe(lattice)),
         "Compare": (qs.Compare(other="other"), other),
-        "CompareSamples": (None, with_fit.replace(inputs=other.inputs)),
+        "CompareSamples": (qs.CompareSamples(peaks=("Peaks",)), with_fit.replace(inputs=other.inputs)),
         "CorrectBias": (qs.CorrectBias(scale=0.1), qs.Recipe()),
         "Crop": (qs.Crop(x_nm=(1, 10)), qs.Recipe()),
         "FamilyFit": (None, qs.Recipe(q, cuts=[line])),

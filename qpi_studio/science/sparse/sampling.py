@@ -4,10 +4,10 @@ It is an FFT followed by a look-up, or by a local interpolation for points betwe
 points by coefficients. Maps are real, so a spectrum is the half plane of `rfft2`, scaled to be unitary.
 """
 
-from functools import cached_property
-
 import numpy as np
 import scipy
+
+from qpi_studio.data.once import once
 
 Shape = tuple[int, int]
 ON_PIXEL = 2e-3  # of a pixel: costs under 0.01 rad of phase at the highest q
@@ -45,7 +45,7 @@ class Sampling:
         self.count = rows.size
         self.fraction = rows.size / (shape[0] * shape[1])
 
-    @cached_property
+    @once
     def pixels(self) -> np.ndarray:
         return np.ravel_multi_index((self.rows, self.columns), self.shape, mode="wrap")
 
@@ -92,7 +92,7 @@ class OffGridSampling(Sampling):
         self._read = scipy.sparse.csr_array((weights, pixels, starts), shape=(self.count, fine_y * fine_x))
         self._spread = self._read.T
 
-    @cached_property
+    @once
     def gain(self) -> float:
         vector = np.random.default_rng(0).standard_normal(self.count).astype(np.float32)
         for _ in range(20):
