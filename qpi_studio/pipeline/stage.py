@@ -1,7 +1,8 @@
 """The runner. A stage stands for the data after some steps, and computes only the layers asked of it."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.memory import allocate
 from qpi_studio.data.once import once
+from qpi_studio.data.parallel import MOST_THREADS, Tick, run_together
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.cache import Cache, chain
@@ -174,30 +176,28 @@ class Layered(Processed):
         result = self.step.apply(block, Context(self.source, wanted, self.report)) if acts else block
         return self._stamped(result, self.report, block.steps)
 
-    def blocks(self) -> Iterable[tuple[slice, Cube]]:
-        """All layers, a few at a time, so that no earlier stage is ever held whole."""
-        count, start, size = self._kept.size, 0, 1
-        while start < count:
-            self.run.progress(start / count, self.step.title)
-            stop = min(start + size, count)
-            block = self.layers(np.arange(start, stop))
-            yield slice(start, stop), block
-            start, size = stop, max(4, BLOCK_PIXELS // block.values[0].size)
-
     def cube(self) -> Cube:
-        return self.run.cache.get(self.key) or self._assembled(self.blocks())
+        return self.run.cache.get(self.key) or self._assembled(lambda block: block)
 
     def magnitude(self) -> Cube:
-        return self._assembled((where, block.magnitude()) for where, block in self.blocks())
+        return self._assembled(Cube.magnitude)
 
-    def _assembled(self, blocks: Iterable[tuple[slice, Cube]]) -> Cube:
-        values = None
-        for where, block in blocks:
-            if values is None:
-                self.run.cache.make_room(self._kept.size * block.values[0].nbytes)
-                values = allocate((self._kept.size, *block.shape[1:]), block.values.dtype)
-            values[where] = block.values
-        return block.replace(values=values, energy=self.energy)
+    def _assembled(self, finish: Callable[[Cube], Cube]) -> Cube:
+        """All layers, a few at a time, so that no earlier stage is ever held whole."""
+        first, count = finish(self.layers(0)), self._kept.size  # this makes every estimate, before threads share them
+        self.run.cache.make_room(count * first.values.nbytes)
+        values = allocate((count, *first.shape[1:]), first.values.dtype)
+        values[0], done = first.values[0], [1]
+
+        def fill(layers: np.ndarray, tick: Tick) -> None:
+            tick()
+            values[layers[0] : layers[-1] + 1] = finish(self.layers(layers)).values
+            done.append(layers.size)
+
+        size = min(max(4, BLOCK_PIXELS // first.values.size), max(8, -(-(count - 1) // MOST_THREADS)))
+        blocks = [partial(fill, np.arange(start, min(start + size, count))) for start in range(1, count, size)]
+        run_together(blocks, lambda: self.run.progress(sum(done) / count, self.step.title))
+        return first.replace(values=values, energy=self.energy)
 
 
 class Whole(Processed):

@@ -8,11 +8,11 @@ import numpy as np
 from threadpoolctl import threadpool_limits
 
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.parallel import Tick, run_together
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.sparse import components
-from qpi_studio.science.sparse.lasso import Tick, cross_validate_lasso
+from qpi_studio.science.sparse.lasso import cross_validate_lasso
 from qpi_studio.science.sparse.learning import FEWEST_ROUNDS, MOST_ROUNDS, finish, learn
-from qpi_studio.science.sparse.parallel import run_together
 from qpi_studio.science.sparse.reconstruction import Layers, Reconstruction
 from qpi_studio.science.sparse.sampling import Sampling, Shape, to_maps
 from qpi_studio.science.sparse.smoothing import Smoother, Symmetry

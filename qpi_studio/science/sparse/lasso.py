@@ -1,13 +1,13 @@
 """LASSO: the spectrum f that minimises |g - G f|² / 2 + λ |f|₁, with λ from cross-validation."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from qpi_studio.data.parallel import Tick
 from qpi_studio.science.sparse.sampling import Sampling, multiplicity
 
-Tick = Callable[[], None]  # called often, so that the caller can cancel
 PATH_RATIO = 0.62  # between one λ of the search and the next
 MEMORY = 0.88  # damps the Onsager term, and caps it below one
 ROUGH = 3e-3  # a tolerance that settles the held-out error, though not the coefficients

@@ -12,7 +12,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.lattice import Pair
-from qpi_studio.science.sparse.lasso import Tick
+from qpi_studio.data.parallel import Tick
 from qpi_studio.science.sparse.sampling import Shape
 from qpi_studio.science.symmetry import Group, symmetrizer
 

@@ -1,4 +1,4 @@
-"""Independent parts of one job on several cores. The FFTs release the interpreter, so threads suffice."""
+"""Independent parts of one job on several cores. Numerical libraries release the interpreter, so threads suffice."""
 
 import os
 import threading
@@ -6,7 +6,15 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
 
 from qpi_studio.data.errors import Cancelled
-from qpi_studio.science.sparse.lasso import Tick
+
+Tick = Callable[[], None]  # called often by long work; it raises to stop that work
+MOST_THREADS = 4  # beyond this, the speed of memory is the limit
+
+
+def thread_count() -> int:
+    """OMP_NUM_THREADS lowers it, as the window does to keep a core free, and a batch does for its workers."""
+    allowed = os.environ.get("OMP_NUM_THREADS", "")
+    return max(1, min(int(allowed) if allowed.isdecimal() else MOST_THREADS, os.cpu_count() or 1, MOST_THREADS))
 
 
 def run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:
@@ -17,7 +25,7 @@ def run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:
         if stopped.is_set():
             raise Cancelled
 
-    with ThreadPoolExecutor(min(os.cpu_count() or 1, 4)) as pool:
+    with ThreadPoolExecutor(thread_count()) as pool:
         pending = {pool.submit(job, tick) for job in jobs}
         try:
             while pending:
