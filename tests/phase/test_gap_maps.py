@@ -32,6 +32,11 @@ def test_peaks_give_the_gap_to_a_fifth_of_a_step(shape, energy):
     assert abs(np.mean(result.values[0] - truth)) < 0.25 * STEP
 
 
+def test_the_energy_step_leaves_no_comb_in_the_histogram():
+    found = gaps(gap_map(GAPS["d wave"], size=48, noise=0.01)[0])
+    assert abs(np.exp(2j * np.pi * found / STEP).mean()) < 0.08
+
+
 def test_a_lone_pixel_keeps_its_own_gap_and_a_metallic_one_has_none():
     cube, _, truth = gap_map(GAPS["gaussians on a V"], size=32, spread=0.0005, noise=0.02)
     values = cube.values.copy()

@@ -42,18 +42,18 @@ def coherence_peaks(
     if min((energy < 0).sum(), (energy > 0).sum()) < 3:
         raise NoGapError("Coherence peaks need at least three energies on each side of zero.")
     spectra = spectra / np.float32(spectra.mean(dtype=float) or 1.0)  # upright even if the lock-in is inverted
-    sample = spectra[np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]]
+    sample = spectra[chosen := np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]]
     smoother, noise = _smoother(sample, energy)
     finder = _Finder(energy, within, RISE * noise)
     fewest = max(SPECTRA_PER_ENERGY * energy.size, 200)
     peaks = finder.peaks(spectra, smoother, part(progress, 0, 0.3))
-    if len(spectra) < fewest or noise < 1e-4 or not (known := np.isfinite(peaks).all(axis=1)).any():
+    if len(spectra) < fewest or not (known := np.isfinite(peaks).all(axis=1)).any():
         return peaks
     # Shapes come from a wider range of gaps than they serve, lest the sorting's own errors be learned.
     # The peaks' sum has the same error as their distance, but does not follow the gap.
     gaps, sums = np.nan_to_num(peaks[:, 1] - peaks[:, 0]), peaks[known].sum(axis=1)
     order, reach = np.argsort(gaps), 5 * np.median(np.abs(sums - np.median(sums)))
-    groups = np.array_split(order, min(MOST_GROUPS, len(order) // (fewest // 4)))
+    groups = np.array_split(order, min(MOST_GROUPS, len(order) // (fewest // 4))) if noise > 1e-4 else []
     for done, members in enumerate(groups):
         progress(0.3 + 0.7 * done / len(groups))
         low, high = np.searchsorted(gaps[order], (gaps[members[0]] - reach, gaps[members[-1]] + reach))
@@ -64,7 +64,25 @@ def coherence_peaks(
         # Shapes that were learned from few spectra are themselves noisy.
         light = _smoother(fitted[:200], energy)[0] if len(teachers) < 4 * fewest else None
         peaks[members[is_typical]] = finder.peaks(fitted[is_typical], light)
-    return peaks
+    blurred = finder.peaks(sample, _local_cubic(energy, 1.5))
+    return np.transpose([_unlocked(peaks[:, side], chosen, blurred[:, side], energy) for side in (0, 1)])
+
+
+def _unlocked(peaks: np.ndarray, chosen: np.ndarray, blurred: np.ndarray, energy: np.ndarray) -> np.ndarray:
+    """The peaks without the error that repeats with the sweep's step, which would put a comb in their histogram.
+
+    The `chosen` spectra, once blurred, have peaks that lack that error, so the difference measures it.
+    """
+    place = np.interp(peaks, energy, np.arange(energy.size))
+    wrong = place[chosen] - np.interp(blurred, energy, np.arange(energy.size))
+    if (known := np.abs(wrong) < 2).sum() < 200:
+        return peaks
+    waves = np.stack([wave(2 * np.pi * n * place) for n in (1, 2) for wave in (np.cos, np.sin)], axis=1)
+    design = np.c_[waves[chosen][known], np.vander(place[chosen][known] - place[chosen][known].mean(), 3)]
+    # The ridge leaves the peaks alone where they span too few steps to tell the waves from the slow part.
+    ridge = np.diag([0.05 * len(design)] * 4 + [1e-9] * 3)
+    heights = np.linalg.solve(design.T @ design + ridge, design.T @ wrong[known])[:4]
+    return np.interp(place - waves @ heights, np.arange(energy.size), energy)
 
 
 def _smoother(sample: np.ndarray, energy: np.ndarray) -> tuple["scipy.sparse.csr_array", float]:
