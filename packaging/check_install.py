@@ -29,8 +29,9 @@ def passes(way: str, folder: Path) -> bool:
         command = [EXECUTABLE, "--self-test"]
         variables["PATH"] = str(folder)
     else:
-        source = build_wheel(folder).as_uri() if way == "wheel" else f"git+{ROOT.as_uri()}"
-        install(folder / "environment", "--no-compile", f"qpi-studio[formats] @ {source}")
+        source = str(build_wheel(folder)) if way == "wheel" else f"git+{ROOT.as_uri()}"
+        for requirement in (source, "qpi-studio[formats]"):  # older pips take no extras with a local git URL
+            install(folder / "environment", "--no-compile", requirement)
         command = [program(folder / "environment"), "-I", ROOT / "packaging" / "self_test.py"]
     return subprocess.call([*command, folder / "test"], cwd=folder, env=variables) == 0
 
