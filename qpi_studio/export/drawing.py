@@ -108,8 +108,18 @@ def draw_picture(
         text = f"{length:g} {x.unit}" if x.unit != "2π/a" else f"{length:g} × 2π/a"
         thickness = abs(y1 - y0) / 90
         ruler = AnchoredSizeBar(
-            axes.transData, length, text, "lower right", pad=0.4, color="white", frameon=False, size_vertical=thickness
+            axes.transData,
+            length,
+            text,
+            "lower right",
+            pad=0.3,
+            borderpad=0.4,
+            sep=1.5,
+            color="white",
+            frameon=True,
+            size_vertical=thickness,
         )
+        ruler.patch.set(facecolor="black", alpha=0.45, linewidth=0)  # the bar must show on pale colours too
         axes.add_artist(ruler)
 
 

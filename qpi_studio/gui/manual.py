@@ -36,7 +36,10 @@ class _Page(QTextBrowser):
         if kind != QTextDocument.ResourceType.ImageResource.value:
             return super().loadResource(kind, name)
         image = QImage(str(MANUAL / "images" / Path(QUrl(name).path()).name))
-        image.setDevicePixelRatio(max(1.0, image.width() / PICTURE_PX))
+        if image.width() > PICTURE_PX:
+            ratio = self.devicePixelRatio()
+            image = image.scaledToWidth(round(PICTURE_PX * ratio), Qt.TransformationMode.SmoothTransformation)
+            image.setDevicePixelRatio(ratio)
         return image
 
 

@@ -181,6 +181,7 @@ class Menus:
         for text, name, key, icon_name in (
             ("Raw beside processed", "split", "S", "split"),
             ("Veil inferred pixels", "veil_inferred", "I", "veil"),
+            ("Fits and marks over the views", "overlays", "O", "overlay"),
             ("Bragg peaks", "bragg_peaks", "B", "bragg"),
             ("Brillouin zone", "brillouin_zone", "Z", "zone"),
         ):

@@ -58,7 +58,9 @@ class Results(QObject):
 
     @property
     def reports(self) -> list[Report]:
-        """Those of the steps and fits that are current."""
+        """Those of the steps and fits that are current, and that are to be drawn over the views."""
+        if not self._document.view.overlays:
+            return []
         steps = [outcome.report for outcome in self.scene.outcomes] if self.scene else []
         return [report for report in (*steps, *self.fits.values()) if isinstance(report, Report)]
 
@@ -128,6 +130,8 @@ class Results(QObject):
         self._update_fits()
 
     def _follow_view(self, names: set[str]) -> None:
+        if "overlays" in names:
+            self.fits_changed.emit()
         if "cut" in names:
             self._update_section()
         if "energy" in names and self.scene and self.is_current and not self.scene.has_all_layers:

@@ -80,7 +80,8 @@ def build_scene(store: Store, entry: Entry, energy: float | None, progress: Prog
     cubes = {space: _picture(last) or analysis.magnitude(space) for space, last in _last_stages(analysis).items()}
     spectra = cubes.get("real")
     if spectra and spectra.energy.size == 1 and analysis.last.history()[0].points() is None:
-        spectra = analysis.spectra
+        with suppress(QpiStudioError):  # a scan never had a sweep
+            spectra = analysis.spectra
     mean = mean_spectrum(spectra) if spectra else None
     return replace(scene, real=cubes.get("real"), q=cubes.get("q"), spectra=spectra, mean=mean, has_all_layers=True)
 

@@ -64,6 +64,7 @@ def apply_theme(theme: Theme) -> None:
         QToolButton::menu-indicator {{ image: none; }}
         QTabBar::tab {{ border: 0; border-bottom: 2px solid transparent; padding: 5px 9px; color: {theme.faint}; }}
         QTabBar::tab:selected {{ color: {theme.text}; border-bottom-color: {theme.accent}; }}
+        QTabWidget::pane {{ border: 0; }}
         QListWidget, QTableView, QTreeWidget {{ border: 1px solid {theme.border}; border-radius: 4px; }}
         QListWidget::item {{ padding: 3px 2px; }}
         QSplitter::handle {{ background: transparent; }}

@@ -5,10 +5,10 @@ from collections.abc import Callable
 from functools import cache
 from html import escape
 
-from PySide6.QtCore import QRect, QRectF, QSize, Qt
+from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QIcon, QIconEngine, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
-from PySide6.QtWidgets import QBoxLayout, QLabel, QPushButton, QSizePolicy, QToolButton, QWidget
+from PySide6.QtWidgets import QBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QToolButton, QWidget
 
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui import theme
@@ -47,6 +47,28 @@ class _Outline(QIconEngine):
 def icon(name: str) -> QIcon:
     """One of resources/icons.toml."""
     return QIcon(_Outline(name))
+
+
+class Scrolled(QScrollArea):
+    """Scrolls `content` up and down, and asks for just the height that it needs."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.content = QWidget()
+        self.content.setContentsMargins(0, 0, 4, 0)
+        self.setWidget(self.content)
+        self.setWidgetResizable(True)
+        self.setFrameShape(QScrollArea.Shape.NoFrame)
+        self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
+
+    def sizeHint(self) -> QSize:
+        hint, wrapped = self.content.sizeHint(), self.content.heightForWidth(self.width())
+        return QSize(hint.width(), wrapped if wrapped > 0 else hint.height())
+
+    def viewportEvent(self, event: QEvent) -> bool:
+        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
+            self.updateGeometry()
+        return super().viewportEvent(event)
 
 
 def label(text: str = "", tone: str = "", *, wrap: bool = False) -> QLabel:

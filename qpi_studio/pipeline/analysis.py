@@ -38,11 +38,16 @@ class Analysis:
         cause = "Add a Fourier step." if space == "q" else "The data are in q space already."
         raise QpiStudioError(f"The recipe has no result in {space} space. {cause}")
 
+    def spectra_stage(self) -> Stage:
+        """The last real-space stage that still has its sweep, which a gap map, say, no longer has."""
+        for stage in reversed(self.stage("real").history()):
+            if stage.energy.size > 1:
+                return stage
+        raise QpiStudioError("The data have one layer, so they hold no spectra.")
+
     @property
     def spectra(self) -> Cube:
-        """The last real-space cube that still has its sweep, which a gap map, say, no longer has."""
-        stages = [stage for stage in self.last.history() if stage.space == "real" and stage.energy.size > 1]
-        return self._whole(stages[-1]) if stages else self.real
+        return self._whole(self.spectra_stage())
 
     def cube(self, space: Space) -> Cube:
         return self._whole(self.stage(space))

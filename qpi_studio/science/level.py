@@ -7,9 +7,15 @@ def _basis(size: int, order: int) -> np.ndarray:
     return np.polynomial.legendre.legvander(np.linspace(-1, 1, size), order)
 
 
+def _near_zero(image: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The image less one of its pixels, so that a constant one levels to exactly zero, and where it is measured."""
+    measured = np.isfinite(image)
+    return image - np.float64(image.flat[measured.argmax()]), measured
+
+
 def remove_surface(image: np.ndarray, *, order: int = 1) -> np.ndarray:
     """The image less its least-squares polynomial of total degree `order`. NaN pixels are ignored and kept."""
-    measured = np.isfinite(image)
+    image, measured = _near_zero(image)
     along_y, along_x = (_basis(size, order) for size in image.shape)
     powers_y, powers_x = np.nonzero(np.add.outer(*[np.arange(order + 1)] * 2) <= order)
     # The basis is separable, so the normal equations need no (pixel, term) matrix.
@@ -24,7 +30,7 @@ def remove_surface(image: np.ndarray, *, order: int = 1) -> np.ndarray:
 
 def remove_rows(image: np.ndarray, *, order: int = 1) -> np.ndarray:
     """The image less each row's least-squares polynomial. NaN pixels are ignored and kept."""
-    measured = np.isfinite(image)
+    image, measured = _near_zero(image)
     basis = _basis(image.shape[1], order)
     normal = np.tensordot(measured, basis[:, :, None] * basis[:, None, :], 1)
     target = np.where(measured, image, 0) @ basis

@@ -25,6 +25,15 @@ def bracket(axis: np.ndarray, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarra
     return np.floor(position).astype(int), np.ceil(position).astype(int), (position % 1).astype(np.float32)
 
 
+def layers_at(read: Callable[[np.ndarray], np.ndarray], axis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+    """The layers that `read` gives by index, interpolated to the wanted points of their axis."""
+    lower, upper, share = bracket(axis, wanted)
+    values = np.array(read(lower))
+    if (between := share > 0).any():
+        values[between] += share[between, None, None] * (read(upper[between]) - values[between])
+    return values
+
+
 def paired_layers(bias: np.ndarray) -> np.ndarray:
     """Indices of the positive biases whose negative lies within the sweep."""
     rounding = 1e-6 * np.ptp(bias)

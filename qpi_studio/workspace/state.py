@@ -31,6 +31,7 @@ class ViewSettings(Declared):
     ranges: dict[str, tuple[Pair, Pair]] = {}  # noqa: RUF012
     bragg_peaks: bool = True
     brillouin_zone: bool = False
+    overlays: bool = True
     split: bool = False
     veil_inferred: bool = False
 

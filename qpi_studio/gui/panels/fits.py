@@ -8,6 +8,7 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui.panels.band_tools import BandTool, OctetTool, OverlayTool
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.panels.peak_tools import PeakTool, SpotTool
+from qpi_studio.gui.panels.point_picker import FIT_TOOLS
 from qpi_studio.gui.panels.sample_tools import SamplesTool, publish
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, say
@@ -30,13 +31,14 @@ class FitsPanel(ItemPanel):
         BandSettings: BandTool,
         ModelOverlay: OverlayTool,
         CompareSamples: SamplesTool,
+        **FIT_TOOLS,
     }
 
     def __init__(self, studio: Studio) -> None:
         super().__init__(studio)
         tip = "Write the multi-panel figure, every table and a methods paragraph"
         self.publish = push_button("Export for a paper…", tip, partial(publish, studio))
-        self.details.insertWidget(self.details.indexOf(self.report) + 1, self.publish)
+        self.outcome.insertWidget(self.outcome.indexOf(self.report) + 1, self.publish)
         studio.results.fits_changed.connect(self.refresh)
         self.refresh()
 

@@ -7,7 +7,14 @@ from typing import Any, ClassVar
 
 from PySide6.QtCore import QSize, Qt
 from PySide6.QtGui import QAction, QColor, QKeySequence
-from PySide6.QtWidgets import QFrame, QListWidget, QListWidgetItem, QMenu, QPushButton, QScrollArea, QWidget
+from PySide6.QtWidgets import (
+    QListWidget,
+    QListWidgetItem,
+    QMenu,
+    QPushButton,
+    QSizePolicy,
+    QWidget,
+)
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui import theme
@@ -15,7 +22,7 @@ from qpi_studio.gui.forms import Form
 from qpi_studio.gui.manual import page_about
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.report_view import ReportView
-from qpi_studio.gui.widgets import column, icon, label, row, say, tool_button
+from qpi_studio.gui.widgets import Scrolled, column, icon, label, row, say, tool_button
 from qpi_studio.pipeline.declared import Declared
 from qpi_studio.pipeline.recipe import LISTS
 
@@ -74,14 +81,16 @@ class ItemPanel(QWidget):
         self.explanation, self.problem = label("", "faint", wrap=True), label("", "alarm", wrap=True)
         self.form, self.report = Form(), ReportView(studio)
         self.form.edited.connect(self.replace_item)
-        details, scroll = QWidget(), QScrollArea()
-        self.details = column(self.explanation, self.form, self.problem, self.report, None, on=details, gap=8)
-        self.details.setContentsMargins(0, 0, 4, 0)
-        scroll.setWidget(details)
-        scroll.setWidgetResizable(True)
-        scroll.setFrameShape(QFrame.Shape.NoFrame)
-        scroll.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
-        column(row(add, None, *self._buttons, gap=2), self.list, scroll, on=self, margin=8).setStretch(2, 1)
+        # Settings and result scroll apart, so that a long form cannot push the result out of sight.
+        self._upper, self._lower = Scrolled(), Scrolled()
+        self.details = column(self.explanation, self.form, on=self._upper.content, gap=8)
+        self.outcome = column(self.problem, self.report, None, on=self._lower.content, gap=8)
+        layout = column(
+            row(add, None, *self._buttons, gap=2), self.list, self._upper, self._lower, on=self, margin=8, gap=8
+        )
+        layout.setStretch(3, 1)
+        self._lower.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
+        self.report.filled.connect(self._reserve_room)
         self._listed: object = None
         studio.document.changed.connect(self._follow_document)
         studio.results.scene_changed.connect(self.refresh)
@@ -187,6 +196,11 @@ class ItemPanel(QWidget):
             self._listed = listed
             self.refresh()
 
+    def _reserve_room(self) -> None:
+        """Room is kept while a result is made anew, or the form would jump at each edit."""
+        if self.report.report or self.item is None:
+            self._lower.setMinimumHeight(self.fontMetrics().height() * (15 if self.report.item is not None else 4))
+
     def _selected(self) -> None:
         self._show_details()
 
@@ -204,7 +218,7 @@ class ItemPanel(QWidget):
         for kind, make in self.tools.items():
             if isinstance(item, kind) and kind not in self._tools:
                 self._tools[kind] = make(self)
-                self.details.insertWidget(self.details.indexOf(self.report), self._tools[kind])
+                self.details.addWidget(self._tools[kind])
         for kind, tool in self._tools.items():
             tool.setVisible(isinstance(item, kind))
             if isinstance(item, kind):

@@ -40,6 +40,7 @@ class EnergyBar(QWidget):
             self._factor = axis.factor
             self._name.setText(axis.name)
             self._unit.setText(axis.unit)
+            self.slider.setEnabled(scene.energy.size > 1)
             self._follow({"energy"})
 
     def _follow(self, names: set[str]) -> None:

@@ -111,7 +111,11 @@ class ImagePane(Pane):
                 for (low, high), axis in zip(ranges, (picture.x, picture.y), strict=True)
             )
         q_unit = picture.x.unit if picture and picture.x.unit == view.q_unit else "rad/nm"
-        return super().figure().replace(x_range=x_range, y_range=y_range, q_unit=q_unit, contrast=self.contrast)
+        return (
+            super()
+            .figure()
+            .replace(x_range=x_range, y_range=y_range, q_unit=q_unit, contrast=self.contrast, overlays=view.overlays)
+        )
 
     def _ranges(self) -> tuple[tuple[float, ...], ...] | None:
         return (

@@ -2,7 +2,7 @@
 
 from functools import partial
 
-from PySide6.QtCore import Qt
+from PySide6.QtCore import Qt, Signal
 from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
 
 from qpi_studio.data.cube import Cube
@@ -24,6 +24,8 @@ _VIEWS: dict[type, type[QWidget]] = {Cube: ImageView, Plot: PlotView, Table: Tab
 
 
 class ReportView(QWidget):
+    filled = Signal()
+
     def __init__(self, studio: Studio) -> None:
         super().__init__()
         self._studio = studio
@@ -59,6 +61,7 @@ class ReportView(QWidget):
             self.choice.offer(list(self._items))
             self.choice.show_value(self._wanted if self._wanted in self._items else next(iter(self._items)))
             self._show()
+        self.filled.emit()
 
     def export(self) -> None:
         item, name = self.item, self.choice.currentText()

@@ -17,7 +17,6 @@ from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits.estimate import Estimate, EstimateReport
 from qpi_studio.pipeline.map_plots import against_energy, drawn, mean_spectra, spectra_by_value
 from qpi_studio.pipeline.report import Report
-from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.steps.gap import DynesSettings, GapMap, misfit_notes
 from qpi_studio.science.maps.dynes import PARAMETERS, dynes_spectrum, fit_dynes
 from qpi_studio.science.maps.regions import region_mask
@@ -39,14 +38,6 @@ class RegionFit(Fit):
 
     def inside(self, cube: Cube) -> np.ndarray:
         return region_mask(cube.x, cube.y, self.region_nm) if self.region_nm else np.ones(cube.shape[1:], bool)
-
-
-def spectra_stage(analysis: "Analysis") -> Stage:
-    """The last stage in real space that has spectra, as the one before a gap map has."""
-    for stage in reversed(analysis.stage("real").history()):
-        if stage.energy.size > 1:
-            return stage
-    raise QpiStudioError("The data have one layer, so they hold no spectra.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +80,7 @@ class AverageSpectra(RegionFit):
         return name != "groups" or self.by == "gap"
 
     def run(self, analysis: "Analysis", progress: Progress) -> SpectraReport:
-        stage = spectra_stage(analysis)
+        stage = analysis.spectra_stage()
         cube = stage.cube()
         inside = self.inside(cube)
         if self.by == "gap":
@@ -136,7 +127,7 @@ class DynesFit(DynesSettings, RegionFit):
     name: str = setting("Dynes", "Name", "Names the fit in tables and file names.", min_length=1)
 
     def run(self, analysis: "Analysis", progress: Progress) -> DynesReport:
-        cube = spectra_stage(analysis).cube()
+        cube = analysis.spectra_stage().cube()
         if not (means := mean_spectra(cube, self.inside(cube) - 1, ["Measured"])):
             raise QpiStudioError("The region holds no measured spectrum.")
         mean = cube.replace(values=means[0].y[:, None, None], x=[0.0], y=[0.0], inferred=None)

@@ -14,9 +14,8 @@ from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context, LayerStep
 from qpi_studio.pipeline.steps.lattice import FindLattice
-from qpi_studio.pipeline.steps.normalize import _at
 from qpi_studio.science.maps.registration import RegistrationError, register
-from qpi_studio.science.normalize import ratio
+from qpi_studio.science.normalize import layers_at, ratio
 from qpi_studio.science.sampling import Warp
 
 ORDERS = {"shift": 0, "affine": 1, "creep": 3}
@@ -117,7 +116,7 @@ class Compare(LayerStep):
 
     def apply(self, block: Cube, context: Context) -> Cube:
         stage = self._other(context.source)
-        other = context.report.warp(_at(lambda layers: stage.layers(layers).values, stage.energy, block.energy))
+        other = context.report.warp(layers_at(lambda layers: stage.layers(layers).values, stage.energy, block.energy))
         if self.operation == "other":
             return block.replace(values=other, unit=stage.layers(0).unit, inferred=None)
         if self.operation == "ratio":

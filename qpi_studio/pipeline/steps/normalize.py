@@ -1,6 +1,5 @@
 """Normalisation against the set-point effect."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any, Literal
 
@@ -94,9 +93,11 @@ class Normalize(LayerStep):
             unit = {"S": "", "A": "V", "": ""}.get(block.unit, f"{block.unit}/S")
             return block.replace(values=values, name="N", unit=unit)
         if self.kind == "Z":
-            values = science.ratio(block.values, _at(lambda i: source.layers(i).values, bias, -bias[layers]))
+            values = science.ratio(
+                block.values, science.layers_at(lambda i: source.layers(i).values, bias, -bias[layers])
+            )
         else:
-            partner = _at(lambda i: self._current(source, i), bias, -bias[layers])
+            partner = science.layers_at(lambda i: self._current(source, i), bias, -bias[layers])
             values = np.abs(science.ratio(self._current(source, layers), partner))
         return block.replace(values=values, name=self.kind, unit="")
 
@@ -113,7 +114,7 @@ class Normalize(LayerStep):
         def chord_at(among_sound: np.ndarray) -> np.ndarray:
             return self._current(source, sound[among_sound]) / bias[sound[among_sound], None, None].astype(np.float32)
 
-        chord = _at(chord_at, bias[sound], bias[layers])
+        chord = science.layers_at(chord_at, bias[sound], bias[layers])
         if self.near_zero == "blank":
             chord[np.abs(bias[layers]) <= window_v] = np.nan
         return chord
@@ -121,16 +122,7 @@ class Normalize(LayerStep):
     def _offset_notes(self, source: Stage, bias: np.ndarray) -> list[str]:
         notes = [f"Offsets used: {1e3 * self.bias_offset_v:g} mV and {1e12 * self.current_offset_a:g} pA."]
         if bias[0] <= 0 <= bias[-1]:
-            left = _at(lambda i: self._current(source, i), bias, np.zeros(1))
+            left = science.layers_at(lambda i: self._current(source, i), bias, np.zeros(1))
             if np.isfinite(left).any():
                 notes.append(f"With them, the mean current at zero bias is {1e12 * np.nanmean(left):.3g} pA.")
         return notes
-
-
-def _at(read: Callable[[np.ndarray], np.ndarray], axis: np.ndarray, wanted: np.ndarray) -> np.ndarray:
-    """The layers that `read` gives by index, interpolated to the wanted points of their axis."""
-    lower, upper, share = science.bracket(axis, wanted)
-    values = np.array(read(lower))
-    if (between := share > 0).any():
-        values[between] += share[between, None, None] * (read(upper[between]) - values[between])
-    return values

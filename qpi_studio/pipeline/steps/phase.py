@@ -9,9 +9,8 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context, LayerStep
-from qpi_studio.pipeline.steps.normalize import _at
 from qpi_studio.science import phase
-from qpi_studio.science.normalize import paired_layers
+from qpi_studio.science.normalize import layers_at, paired_layers
 
 BIAS_OFFSET = setting(0.0, "Bias offset", "The recorded bias at which the true bias is zero.", unit="V")
 
@@ -39,7 +38,9 @@ class PairedStep(LayerStep):
         return paired
 
     def below(self, block: Cube, source: Stage) -> np.ndarray:
-        return _at(lambda layers: source.layers(layers).values, source.energy, 2 * self.bias_offset_v - block.energy)
+        return layers_at(
+            lambda layers: source.layers(layers).values, source.energy, 2 * self.bias_offset_v - block.energy
+        )
 
 
 class Antisymmetrize(PairedStep):

@@ -65,8 +65,9 @@ class Strain(LayerStep):
         report = (source.then(CorrectDrift()) if start is None else history[start]).report
         assert isinstance(report, DriftReport)
         drift, picture = report.drift, report.picture
-        # Within a window of the frame's edge the displacement is extrapolated, and its gradient is wild.
-        window_px = np.divide(drift.window_nm, picture.pixel)[::-1].round().astype(int)
+        # Within a narrow window of the frame's edge the displacement is extrapolated, and its gradient is wild.
+        margin_nm = np.minimum(drift.window_nm, 4 * drift.lattice.constant_nm)
+        window_px = np.divide(margin_nm, picture.pixel)[::-1].round().astype(int)
         reliable = scipy.ndimage.minimum_filter(drift.reliable, tuple(2 * window_px + 1), mode="constant")
         if reliable.mean() < 0.05:
             raise QpiStudioError("Too little of the lattice can be followed to map its strain.")

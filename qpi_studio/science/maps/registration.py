@@ -55,11 +55,16 @@ def register(
     for one, other, blur, degree in (*stages, (fixed_all, moving_all, 0.7, order)):
         places = _refined(local_mean(one, blur), local_mean(other, blur * scale), places, degree, tick)
     likeness, error = coefficient(local_mean(fixed_marks, 1.2), _read(local_mean(moving_marks, 1.2 * scale), places))
-    if not (likeness > LEAST_MATCH and likeness * (1 - likeness**2) > SIGNIFICANT * error - 1e-9):
+    if not (likeness > LEAST_MATCH and _fisher_z(likeness, error) > SIGNIFICANT):
         raise RegistrationError(
             f"The two pictures share too few landmarks to be matched: at best they correlate at {likeness:.2f}."
         )
     return Match(places, likeness)
+
+
+def _fisher_z(likeness: float, error: float) -> float:
+    """In standard errors. Unlike the correlation itself it has no ceiling, so a close match needs fewer landmarks."""
+    return float(np.arctanh(likeness) * (1 - likeness**2) / error) if likeness < 1 - 1e-6 else np.inf
 
 
 def _details(image: np.ndarray, slow_px: float) -> tuple[np.ndarray, np.ndarray]:
