@@ -12,7 +12,7 @@ from matplotlib.colors import FuncNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
-from matplotlib.ticker import LogFormatter, MaxNLocator
+from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
@@ -52,9 +52,9 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
         yield Figure(figsize=(width_mm / 25.4, height_mm / 25.4), layout="constrained")
 
 
-def draw_series(axes: Axes, series: Sequence[Series], colours: Sequence[str]) -> None:
+def draw_series(axes: Axes, series: Sequence[Series], colours: Sequence[str], *, line_pt: float = 0.9) -> None:
     for one, colour in zip(series, colours_of(series, colours), strict=True):
-        axes.plot(one.x, one.y, color=colour, label=one.label, **_STYLES[one.style])
+        axes.plot(one.x, one.y, color=colour, label=one.label, linewidth=line_pt, **_STYLES[one.style])
         if one.x_error is not None or one.y_error is not None:
             axes.errorbar(one.x, one.y, one.y_error, one.x_error, fmt="none", ecolor=colour, elinewidth=0.5)
 
@@ -69,7 +69,9 @@ def draw_plot(axes: Axes, plot: Plot) -> None:
     axes.set_aspect("equal" if plot.equal_axes else "auto")
     lines, labels = axes.get_legend_handles_labels()
     if len(legend := dict(zip(labels, lines, strict=True))) > 1:
-        axes.legend(legend.values(), legend.keys())
+        # A plot with equal axes, such as a Brillouin zone, has no empty corner.
+        above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2, "columnspacing": 1}
+        axes.legend(legend.values(), legend.keys(), handlelength=1.4, **(above if plot.equal_axes else {}))
 
 
 def draw_picture(
@@ -94,14 +96,16 @@ def draw_picture(
         _draw_image(axes, *left, 1.0).set_clip_path(half)
         axes.axvline((x0 + x1) / 2, color="white", linewidth=0.6)
         axes.text(0.47, 0.97, "raw", transform=axes.transAxes, ha="right", va="top", **_OUTLINED)
-    draw_series(axes, [rescaled(series, x.factor, y.factor) for series in overlays], ON_IMAGE)
+    draw_series(axes, [rescaled(series, x.factor, y.factor) for series in overlays], ON_IMAGE, line_pt=0.5)
     is_map = picture.view != "cut" and min(picture.values.shape) > 1
     axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if is_map else "auto")
     _label(axes.xaxis, x)
     _label(axes.yaxis, y)
     axes.set_title(picture.caption)
     bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=labelled(picture.name, unit))
-    ticks = np.array(MaxNLocator(5).tick_values(scale.low * factor, scale.high * factor))
+    spans_decade = scale.kind == "log" and 0 < 10 * scale.low < scale.high
+    locator = LogLocator(subs=(1, 3) if scale.high < 1e3 * scale.low else (1,)) if spans_decade else MaxNLocator(5)
+    ticks = np.array(locator.tick_values(scale.low * factor, scale.high * factor))
     bar.set_ticks(ticks[(ticks >= scale.low * factor) & (ticks <= scale.high * factor)].tolist())
     if is_map:
         length = round_length(abs(x1 - x0) / 4)

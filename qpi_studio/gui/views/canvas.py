@@ -137,6 +137,7 @@ class Curves:
 
     def __init__(self, canvas: Canvas, *, z: float = 10) -> None:
         self._box, self._z = canvas.box, z
+        self._line_px = canvas.devicePixelRatio()  # pens count the screen's own pixels
         self._items: list[tuple[Any, Any, Any]] = []
         self._styles: dict[int, tuple[str, str]] = {}
         self._shown = 0
@@ -162,7 +163,11 @@ class Curves:
         if self._styles.get(index) != (series.style, colour):
             self._styles[index] = series.style, colour
             line.setPen(
-                pg.mkPen(colour, style=Qt.PenStyle.DashLine if series.style == "dashes" else Qt.PenStyle.SolidLine)
+                pg.mkPen(
+                    colour,
+                    width=self._line_px,
+                    style=Qt.PenStyle.DashLine if series.style == "dashes" else Qt.PenStyle.SolidLine,
+                )
             )
             bars.setPen(pg.mkPen(colour))
             marks.setSymbol("x" if series.style == "crosses" else "o", update=False)
