@@ -52,8 +52,8 @@ def show(data: Cube | Measurement | Analysis) -> "subprocess.Popen[bytes]":
 
 def html(value: Cube | Measurement | Section | Plot | Table | Report) -> str:
     if isinstance(value, Report):
-        shown = [*value.plots().values(), *value.pictures().values()][:2]
-        return _text(value.summary()) + "".join(map(html, [*shown, *list(value.tables().values())[:1]]))
+        figures: list[Any] = [*value.plots().values(), *value.pictures().values()]
+        return _text(value.summary()) + "".join(map(html, figures[:2] + list(value.tables().values())[:1]))
     if isinstance(value, Table):
         rows = list(zip(*(column.values[:SHOWN_ROWS].tolist() for column in value.columns), strict=True))
         more = _text(f"and {len(value) - SHOWN_ROWS} more rows") if len(value) > SHOWN_ROWS else ""

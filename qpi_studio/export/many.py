@@ -100,7 +100,8 @@ def _in_processes(tasks: list[tuple[Entry, Path, str]], workers: int, progress: 
 
     threads = max(1, (os.cpu_count() or 1) // workers)
     new_pool = partial(ProcessPoolExecutor, 1, initializer=_limit_threads, initargs=(threads,))
-    waiting, idle = tasks[::-1], []
+    waiting = tasks[::-1]
+    idle: list[ProcessPoolExecutor] = []
     running: dict[Future, tuple[ProcessPoolExecutor, Entry]] = {}
     try:
         while waiting or running:

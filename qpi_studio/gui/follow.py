@@ -23,7 +23,8 @@ class FollowBar(QWidget):
         super().__init__()
         self._studio = studio
         self._paces: dict[Paths, Pace] = {}
-        self.follow = QCheckBox("Follow", checked=True)
+        self.follow = QCheckBox("Follow")
+        self.follow.setChecked(True)
         self.follow.setToolTip("Read new spectra as the microscope writes them")
         self.text, self._bar = changing_label("faint"), QProgressBar(textVisible=False)
         self._bar.setFixedSize(140, 8)

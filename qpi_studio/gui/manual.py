@@ -10,7 +10,7 @@ from qpi_studio.data.resources import MANUAL
 from qpi_studio.gui.widgets import row
 
 FIRST = "first-analysis"
-PICTURE_PX = 700
+PICTURE_PX = 680
 _MODULES = {
     "cleanup": "checks energy lockin masks rows spikes sweeps",
     "conventions": "cuts drift fourier geometry lattice normalize",
@@ -48,6 +48,7 @@ class Manual(QDialog):
         super().__init__(parent)
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Manual")
+        self.page: str = ""
         self._pages = sorted(MANUAL.glob("*.md"), key=lambda page: (page.stem != FIRST, page.stem))
         self._contents, self.text = QListWidget(), _Page()
         self._contents.addItems(
@@ -61,7 +62,6 @@ class Manual(QDialog):
             lambda link: self.show_page(Path(link.path()).stem or self.page, link.fragment())
         )
         self.text.document().setDocumentMargin(18)
-        self.page = ""
         row(self._contents, self.text, on=self, margin=8)
         self.resize(1040, 660)
 

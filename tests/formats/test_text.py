@@ -155,7 +155,7 @@ def test_an_export_never_replaces_the_table_that_was_opened(tmp_path):
     analysis, figure = qs.Recipe().analyse(qs.load(tmp_path / "table.csv")), qs.Figure(view="map")
     with pytest.raises(qs.FileError, match=r"table\.csv: it was opened as a measurement"):
         qs.save_figure(analysis, tmp_path / "table.svg", figure)
-    assert (tmp_path / "table.csv").read_text() == MATRIX
+    assert (tmp_path / "table.csv").read_text(encoding="utf-8") == MATRIX
     for _ in range(2):  # an earlier export that was only browsed can be made again
         qs.save_figure(analysis, tmp_path / "figure.svg", figure)
         assert not any(seen.problem for seen in qs.browse(tmp_path))

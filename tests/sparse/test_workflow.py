@@ -183,8 +183,8 @@ def test_a_folder_grows_by_its_new_files_once_they_are_whole(tmp_path):
 def test_the_quick_reader_agrees_with_the_careful_one_or_stands_back(tmp_path):
     write_spectra(tmp_path, np.arange(12.0).reshape(3, 4), BIAS, np.random.default_rng(0).random((4, 2)))
     files = sorted(tmp_path.iterdir())
-    files[2].write_text(files[2].read_text().replace("\t", ";"))
-    files[3].write_text(files[3].read_text().replace("3.0000000E+00", "N/A"))
+    files[2].write_text(files[2].read_text(encoding="utf-8").replace("\t", ";"))
+    files[3].write_text(files[3].read_text(encoding="utf-8").replace("3.0000000E+00", "N/A"))
     read = plain_reader(read_spectrum(files[0]))
     table, place = read(files[1])
     assert (table == read_spectrum(files[1]).table).all() and place == read_spectrum(files[1]).place_m
