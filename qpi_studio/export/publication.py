@@ -52,6 +52,9 @@ def render_panels(drawings: list[Drawing], style: Publication) -> bytes:
             axes = page.add_subplot(rows, columns, index + 1)
             if isinstance(drawing.content, Plot):
                 draw_plot(axes, drawing.content)
+                if legend := axes.get_legend():  # inside the axes, since the panel's letter stands above them
+                    handles = [handle for handle in legend.legend_handles if handle]
+                    axes.legend(handles, [text.get_text() for text in legend.get_texts()], handletextpad=0.2)
             else:
                 draw_picture(axes, drawing.content, drawing.content.scale(style.contrast), overlays=drawing.overlays)
             axes.set_title(f"({letter})", loc="left", fontweight="bold")

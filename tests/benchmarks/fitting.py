@@ -17,7 +17,7 @@ from tests.shared import CORPUS
 
 RAW = qs.Recipe([qs.Fourier()])
 DENOISED = qs.Recipe([qs.Fourier(), qs.Denoise(symmetry="C4v", compare="none")])
-FIRST_SEED = 2000  # the fits and their errors were tuned on lower seeds
+FIRST_SEED = 2000  # the fits were developed on lower seeds, and their errors tuned on seeds below 5000
 
 
 def timed(label, work, repeats=3):
@@ -128,7 +128,7 @@ if __name__ == "__main__":
         study(options.accuracy, SURFACES, CUPRATES, RAW)
     if options.coverage:
         study(
-            options.coverage, ["Hankel waves, Born, twice the noise"], ["Born, 1 px a cell"], DENOISED, 2 * FIRST_SEED
+            options.coverage, ["Hankel waves, Born, twice the noise"], ["Born, 1 px a cell"], DENOISED, 3 * FIRST_SEED
         )
     if options.denoised:
         study(options.denoised, SURFACES, CUPRATES, DENOISED, use_denoised=True)

@@ -154,5 +154,5 @@ def test_samples_are_added_compared_and_exported(window, panel, tmp_path, monkey
     assert result(panel).plots()["Band shift"].series[0].x.tolist() == [4, 77]
     answer_save(window, monkeypatch, tmp_path / "paper.svg")
     press(window, panel.publish)
-    assert "Temperature (K)" in (tmp_path / "paper.svg").read_text()
-    assert "warm" in (tmp_path / "paper_methods.txt").read_text()
+    assert "Temperature (K)" in (tmp_path / "paper.svg").read_text("utf-8")
+    assert "warm" in (tmp_path / "paper_methods.txt").read_text("utf-8")

@@ -20,8 +20,8 @@ def block(language):
 
 def prepare(folder):
     """Write the grids and the recipe, and return each sample's simulated e0 by name."""
-    (folder / "dopings.toml").write_text(block("toml"))
-    (folder / "make.py").write_text(block("python"))
+    (folder / "dopings.toml").write_text(block("toml"), "utf-8")
+    (folder / "make.py").write_text(block("python"), "utf-8")
     with contextlib.chdir(folder):
         return {name: e0 for name, e0, *_ in runpy.run_path("make.py")["samples"]}
 
@@ -29,13 +29,15 @@ def prepare(folder):
 def save_small(source, name):
     from PIL import Image
 
-    Image.open(source).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE, dither=Image.Dither.NONE).save(
+    Image.open(source).convert("RGB").quantize(256, Image.Quantize.FASTOCTREE, dither=Image.Dither.NONE).save(
         DOCS / "images" / name, optimize=True
     )
 
 
 def main(folder):
     from PySide6.QtCore import QSettings
+    from PySide6.QtTest import QTest
+    from PySide6.QtWidgets import QScrollArea
 
     from qpi_studio.gui.app import start
     from tests.window import choose, open_file, settle
@@ -43,7 +45,7 @@ def main(folder):
     prepare(folder)
     (DOCS / "images").mkdir(exist_ok=True)
     window = start(QSettings(str(folder / "settings.ini"), QSettings.Format.IniFormat))
-    window.resize(1366, 768)
+    window.resize(1366, 960)
     open_file(window, folder / "OD23K.3ds")
     document, recipe, panel = window.studio.document, qs.Recipe.load(folder / "dopings.toml"), window.fits
     document.look(energy=0.02, q_unit="2π/a")
@@ -53,8 +55,9 @@ def main(folder):
         settle(window)
         if widget:
             choose(window, widget.choice, "Fermi surface")
-        scroll = panel.details.parentWidget().parentWidget().parentWidget().verticalScrollBar()
-        scroll.setValue(scroll.maximum() if widget else 250)
+        (area,) = (one for one in panel.findChildren(QScrollArea) if one.isAncestorOf(widget or panel.form))
+        QTest.qWait(500)
+        area.verticalScrollBar().setValue(area.verticalScrollBar().maximum())
         settle(window)
         window.grab().save(str(folder / "shot.png"))
         save_small(folder / "shot.png", f"tutorial-{name}.png")

@@ -29,7 +29,7 @@ from qpi_studio.science.fitting.rings import fit_rings
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
-LINE_ERROR_PX = 0.025  # about how far the model's line shape misplaced the lines of other simulators
+LINE_ERROR_PX = 0.037  # about how far the model's line shape misplaced the lines of other simulators
 DENOISED_LINE_ERROR_PX = 0.3  # about how far denoising moved the lines of simulated rings and cuprates
 BRANCHES = {"q/2": 0j, "(π,π) - q/2": 1 + 1j, "(π,0) - q/2": 1 + 0j, "(0,π) - q/2": 1j}  # the k of q = 0, in π/a
 

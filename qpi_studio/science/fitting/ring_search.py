@@ -51,13 +51,9 @@ def _candidates(template: Isotropic, limits: Limits, energy: np.ndarray, radii: 
             first, last = (grid.ravel() for grid in np.meshgrid(levels, levels))
             rate = (last - first) / np.ptp(energy)
             edge = energy[0] - first / rate
-        steepness = (
-            np.full(rate.size, steep_limits[0])
-            if steep_limits[0] == steep_limits[1]
-            else rate
-            if parabola
-            else 1 / rate
-        )
+        steepness = rate if parabola else 1 / rate
+    if steep_limits[0] == steep_limits[1]:  # exactly, whatever the rounding
+        steepness = np.full(rate.size, steep_limits[0])
     allowed = np.isfinite(edge) & np.isfinite(steepness) & ((steepness > 0) | parabola)
     allowed &= (np.abs(edge - energy.mean()) < DEEPEST_EV) | (edge_limits[0] == edge_limits[1])
     for values, (low, high) in ((edge, edge_limits), (steepness, steep_limits)):
