@@ -2,6 +2,8 @@
 
 import numpy as np
 
+from qpi_studio.data.cube import Cube
+
 _PREFIXES = {-6: "a", -5: "f", -4: "p", -3: "n", -2: "µ", -1: "m", 0: "", 1: "k", 2: "M", 3: "G"}
 _TAKES_PREFIX = {"A", "V", "S", "m", "s", "Hz", "eV", "N", "T", "K"}
 
@@ -25,3 +27,18 @@ def quantity(value: float, unit: str, digits: int = 4) -> str:
 
 def labelled(name: str, unit: str) -> str:
     return f"{name} ({unit})" if unit else name
+
+
+def axis_scale(cube: Cube, q_unit: str) -> tuple[float, str]:
+    """The factor from the cube's x and y to the wanted unit, or its own unit where that cannot be had."""
+    if cube.space == "q" and q_unit == "2π/a" and cube.lattice:
+        return cube.lattice.constant_nm / (2 * np.pi), q_unit
+    if cube.space == "q" and q_unit == "1/Å" and cube.length_unit == "nm":
+        return 0.1, q_unit
+    return 1.0, cube.axis_unit
+
+
+def round_length(longest: float) -> float:
+    """The largest 1, 2 or 5 times a power of ten that fits, for a scale bar."""
+    power = 10.0 ** np.floor(np.log10(longest))
+    return float(power * max(digit for digit in (1, 2, 5) if digit * power <= longest * (1 + 1e-9)))

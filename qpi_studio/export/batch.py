@@ -6,9 +6,9 @@ from pathlib import Path
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.results import Table
+from qpi_studio.data.units import quantity
 from qpi_studio.export.figures import save_figure
 from qpi_studio.export.tables import distinct, file_name, write_tables
-from qpi_studio.export.units import quantity
 from qpi_studio.io.cube_file import write_cube
 from qpi_studio.io.files import AnyPath, naming
 from qpi_studio.pipeline.analysis import Analysis

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from qpi_studio.data.units import number, prefixed, quantity
 from qpi_studio.export.colours import ColourScale, colour_table
-from qpi_studio.export.units import number, prefixed, quantity
 from qpi_studio.io.channels import split_unit
 from qpi_studio.io.preview import Preview
 from qpi_studio.pipeline.exports import Contrast

@@ -16,9 +16,9 @@ from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
+from qpi_studio.data.units import labelled, prefixed, round_length
 from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
 from qpi_studio.export.pictures import Axis, Picture, colours_of, rescaled
-from qpi_studio.export.units import labelled, prefixed, round_length
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw

@@ -9,8 +9,8 @@ import numpy as np
 
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import FileError
+from qpi_studio.data.units import quantity
 from qpi_studio.export.batch import provenance, write
-from qpi_studio.export.units import quantity
 from qpi_studio.io.files import AnyPath, from_extra, replacing
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exchange import GwyddionFile, IgorWave

@@ -9,8 +9,8 @@ import numpy as np
 from qpi_studio.data.cube import Cube, Shading
 from qpi_studio.data.lattice import Lattice, Pair
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
+from qpi_studio.data.units import axis_scale, labelled, prefixed, quantity
 from qpi_studio.export.colours import ColourScale
-from qpi_studio.export.units import axis_scale, labelled, prefixed, quantity
 from qpi_studio.pipeline.exports import Contrast
 
 UNEVEN_ROWS = 1024

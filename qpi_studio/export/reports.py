@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
-from qpi_studio.export.batch import distinct, write
+from qpi_studio.export.batch import write
 from qpi_studio.export.figures import Drawing, save_drawing
 from qpi_studio.export.pictures import map_picture
-from qpi_studio.export.tables import file_name, write_tables
+from qpi_studio.export.tables import distinct, file_name, write_tables
 from qpi_studio.io.files import write_text
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.report import Report

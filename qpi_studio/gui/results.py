@@ -13,7 +13,7 @@ from qpi_studio.gui.document import Document
 from qpi_studio.gui.jobs import Jobs
 from qpi_studio.gui.scene import Outcome, Scene, build_scene, glimpse, nearest_layer, run_postponed
 from qpi_studio.pipeline.analysis import Analysis
-from qpi_studio.pipeline.cuts import Cut
+from qpi_studio.pipeline.cuts import Cut, Recutter
 from qpi_studio.pipeline.report import Preview, Report
 
 
@@ -34,7 +34,8 @@ class Results(QObject):
         self.section_error: QpiStudioError | None = None
         self.fits: dict[str, Report | QpiStudioError] = {}  # by name; a stale fit is never in here
         self._basis: object = None
-        self._cut: object = None
+        self._cut: Cut | None = None
+        self._recutter: Recutter | None = None
         self._fit_keys: dict[str, str] = {}
         self._running: dict[str, str] = {}  # by entry, the key of its costly step
         self._halted: dict[str, QpiStudioError] = {}  # by key, costly steps that failed or were cancelled
@@ -104,7 +105,7 @@ class Results(QObject):
         self.is_current, self.error = False, None
         for name in ("scene", "glimpse", "cut"):
             self._jobs.drop(name)
-        self._cut = None
+        self._cut = self._recutter = None
         if entry is None or (self.scene and self.scene.entry.id != entry.id):
             self.preview = None
             self._show(None)
@@ -179,14 +180,15 @@ class Results(QObject):
         cut, scene = self.cut, self.scene
         cube = scene.cube(cut.space) if scene and cut else None
         if cut is None or cube is None or scene is None:
-            self._cut = None
+            self._cut = self._recutter = None
             self._jobs.drop("cut")
             self._show_section(None)
-        elif scene.has_all_layers and self.is_current and (cut, cube) != self._cut:
-            self._cut = cut, cube
+        elif scene.has_all_layers and self.is_current and cut != self._cut:
+            recutter = self._recutter if self._recutter and self._recutter.cube is cube else Recutter(cube)
+            self._cut, self._recutter = cut, recutter
             self._jobs.submit(
                 "cut",
-                lambda _: cut.section(cube),
+                lambda _: recutter.section(cut),
                 self._show_section,
                 lane="cuts",
                 failed=self._show_section,

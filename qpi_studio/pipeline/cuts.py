@@ -1,5 +1,6 @@
 """Cuts: curves in real or q space along which every layer is sampled."""
 
+from dataclasses import replace
 from typing import Annotated, Any, Literal
 
 import numpy as np
@@ -163,3 +164,24 @@ class RadialCut(Cut):
 
     def curve(self, step: float) -> science.Curve:
         return science.azimuthal(np.array(self.centre), self.radius, self.start_deg, self.stop_deg, step=step)
+
+
+class Recutter:
+    """Cuts again and again during a drag. An azimuthal average whose radius alone changes keeps its rings."""
+
+    def __init__(self, cube: Cube) -> None:
+        self.cube = cube
+        self._rings: tuple[RadialCut, Section] | None = None
+
+    def section(self, cut: Cut) -> Section:
+        if not isinstance(cut, RadialCut):
+            return cut.section(self.cube)
+        if not self._rings or self._rings[0] != cut.replace(radius=self._rings[0].radius):
+            self._rings = cut, cut.section(self.cube)
+        elif cut.radius > self._rings[0].radius:
+            wider = cut.replace(radius=1.5 * cut.radius)
+            self._rings = wider, wider.section(self.cube)
+        rings, count = self._rings[1], len(cut.outline(self.cube))
+        return replace(
+            rings, values=rings.values[:, :count], position=rings.position[:count], points=rings.points[:count]
+        )

@@ -66,9 +66,9 @@ def arc(centre: np.ndarray, radius: float, start_deg: float, stop_deg: float, *,
 
 
 def azimuthal(centre: np.ndarray, radius: float, start_deg: float, stop_deg: float, *, step: float) -> Curve:
-    """The mean over a range of angles at each radius; the position is the radius."""
+    """The mean over a range of angles at each whole number of steps that it takes to reach `radius`."""
     span = np.radians(stop_deg - start_deg)
-    position = np.linspace(0, radius, max(_count(radius, step, abs(span) * radius / step / 2), 2))
+    position = step * np.arange(max(_count(radius, step, abs(span) * radius / step / 2), 2))
     around = np.ceil(abs(span) * position / step).astype(int).clip(min=1)
     bins = np.repeat(np.arange(position.size), around)
     turn = (np.arange(bins.size) - np.repeat(np.cumsum(around) - around, around) + 0.5) / around[bins]

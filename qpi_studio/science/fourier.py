@@ -51,25 +51,33 @@ def transform(
     The mean is taken out first, lest it leak through the window and the holes; `keep_mean` puts it at q = 0.
     """
     ny, nx = values.shape[1:]
-    result = np.empty(values.shape, np.complex64)
+    result, work = np.empty(values.shape, np.complex64), np.empty((ny, nx), np.float32)
     previous = None
     for layer, target in zip(values, result, strict=True):
         measured = np.isfinite(layer)
-        if not measured.any():
-            target[:] = np.nan
-            continue
         if previous is None or not np.array_equal(measured, previous):
+            if not measured.any():
+                target[:] = np.nan
+                continue
             previous, missing, first = measured, np.flatnonzero(~measured), measured.argmax()
             weights = _weights(measured, window, edge_fraction)
         offset = layer.flat[first]  # float32 sums need the large constant gone
-        work = np.subtract(layer, offset, dtype=np.float32, order="C")
+        np.subtract(layer, offset, out=work)
         work.ravel()[missing] = 0
-        mean = (work * weights).sum()
+        mean = np.einsum("yx,yx->y", work, weights).sum()
         work -= mean
         work *= weights
-        target[:] = scipy.fft.fftshift(scipy.fft.fft2(work))
+        _centred(scipy.fft.fft2(work), target)
         target[ny // 2, nx // 2] = offset + mean if keep_mean else 0
     return result
+
+
+def _centred(spectrum: np.ndarray, target: np.ndarray) -> None:
+    """`fftshift`, without its copy."""
+    y, x = (size // 2 for size in spectrum.shape)
+    below, left = (size - size // 2 for size in spectrum.shape)
+    target[y:, x:], target[y:, :x] = spectrum[:below, :left], spectrum[:below, left:]
+    target[:y, x:], target[:y, :x] = spectrum[below:, :left], spectrum[below:, left:]
 
 
 def core_filter(qx: np.ndarray, qy: np.ndarray, width: float) -> np.ndarray:

@@ -63,7 +63,10 @@ def listed(folder):
         "ArcCut": (qs.ArcCut(radius=10, width=0.6), qs.Recipe(q)),
         "BandFit": (qs.BandFit(band="bi2201"), qs.Recipe(lattice)),
         "Compare": (qs.Compare(other="other"), other),
-        "CompareSamples": (qs.CompareSamples(peaks=("Peaks",)), with_fit.replace(inputs=other.inputs)),
+        "CompareSamples": (
+            qs.CompareSamples(peaks=("Peaks",), values={"Reference": 0.1, "other": 0.2}),
+            with_fit.replace(inputs=other.inputs),
+        ),
         "CorrectBias": (qs.CorrectBias(scale=0.1), qs.Recipe()),
         "Crop": (qs.Crop(x_nm=(1, 10)), qs.Recipe()),
         "FamilyFit": (None, qs.Recipe(q, cuts=[line])),

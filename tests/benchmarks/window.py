@@ -91,12 +91,16 @@ def main(folder):
         (studio.results.cut, lambda turn: {"end": (30 * np.cos(turn), 30 * np.sin(turn))}),
         (qs.ArcCut(radius=9, width=0.4), lambda turn: {"radius": 10 + 5 * turn}),
         (qs.RadialCut(radius=9), lambda turn: {"radius": 10 + 5 * turn}),
+        (qs.RadialCut(radius=17), lambda turn: {"centre": (turn, 0)}),
     ):
         cuts, gesture = [cut.replace(**moved(turn)) for turn in np.linspace(0.1, 3, 60)], object()
         edits = [
             lambda cut=cut, gesture=gesture: studio.document.edit_item("cuts", 0, cut, gesture=gesture) for cut in cuts
         ]
-        show(f"Dragging a cut: {cut.title.lower()}", [timed(edit, is_idle) for edit in edits])
+        show(
+            f"Dragging a cut: {cut.title.lower()} by its {next(iter(moved(0)))}",
+            [timed(edit, is_idle) for edit in edits],
+        )
 
     import torch  # noqa: F401  (its import is the one stall that is allowed)
 

@@ -6,6 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qpi_studio as qs
+from qpi_studio.pipeline.cuts import Recutter
 from qpi_studio.science.fourier import q_axis
 from tests.made import write_grid
 
@@ -159,6 +160,13 @@ def test_paths_arcs_and_averages():
     np.testing.assert_allclose(arc.values[0], 8 + 4 * np.cos(np.radians(2 * arc.position)), atol=0.03)
     average = qs.RadialCut(radius=12).section(cube)
     np.testing.assert_allclose(average.values[0, 3:], average.position[3:], atol=0.03)
+
+
+def test_rings_that_are_kept_during_a_drag_equal_fresh_ones():
+    recutter = Recutter(q := run(random_cube(32, 33), qs.Fourier()))
+    for changes in ({}, {"radius": 6}, {"radius": 8.5}, {"radius": 3}, {"centre": (1, 0)}, {"stop_deg": 90}):
+        cut = qs.RadialCut(radius=5).replace(**changes)
+        np.testing.assert_allclose(recutter.section(cut).values, cut.section(q).values, rtol=1e-6)
 
 
 def test_a_cut_in_lattice_units_turns_with_the_lattice():

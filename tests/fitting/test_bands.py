@@ -120,6 +120,12 @@ def test_noise_has_no_band(steps, shared):
             fit_band(transformed(cube, *steps))
 
 
+def test_a_surface_state_is_not_taken_for_a_cuprate():
+    ring = qs.simulation_preset("surface-state", pixels=128, pixel_nm=0.383, layers=9, first_v=-0.04, last_v=0.04)
+    with pytest.raises(qs.QpiStudioError, match="not that of bi2201"):
+        qs.fit_fermi_surface(qs.Recipe([qs.Fourier()]).run(ring.run().conductance), band="bi2201", lattice_nm=0.383)
+
+
 def test_a_ring_that_does_not_disperse_is_no_band():
     with pytest.raises(qs.QpiStudioError, match="dispers"):
         fit_band(transformed(waves(np.full(7, 1 + 0.02j))))

@@ -100,15 +100,17 @@ def shown(window, folder):
     return window.browser
 
 
-def test_only_the_rows_on_screen_are_read_and_enter_opens_one(window, tmp_path, monkeypatch):
+def test_only_the_rows_on_screen_are_read_and_enter_opens_one(window, tmp_path, monkeypatch, qtbot):
     paths, read = scans(tmp_path / "data", 200), []
     monkeypatch.setattr(browser_model, "preview", lambda path: read.append(path) or previews.preview(path))
     settle(window)
     assert window.browser.folder is None
     browser = shown(window, tmp_path / "data")
     assert browser.model.rowCount() == 200
+    qtbot.waitUntil(lambda: len(read) > 3)  # a batch is cut short by the clock, so a busy machine needs more of them
+    settle(window)
     assert read == paths[: len(read)]
-    assert 3 < len(read) < 20
+    assert len(read) < 20
     assert browser.model.cards[browser.model.files[0]].lines == ("3 × 2 nm, 8 × 6", "50 mV, 450 pA")
     QTest.keyClicks(browser.search, "n19")
     assert [file.path for file in browser.model.files] == [paths[19], *paths[190:]]

@@ -7,8 +7,8 @@ import numpy as np
 from PySide6.QtWidgets import QPushButton, QSpinBox
 
 from qpi_studio.data.results import Plot
+from qpi_studio.data.units import labelled, prefixed
 from qpi_studio.export.pictures import rescaled
-from qpi_studio.export.units import labelled, prefixed
 from qpi_studio.gui.panels.constraints import Constraints
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.views.board import Board

@@ -6,8 +6,8 @@ from typing import Any
 
 from PySide6.QtWidgets import QGridLayout, QWidget
 
-from qpi_studio.export.batch import distinct
 from qpi_studio.export.publication import save_publication
+from qpi_studio.export.tables import distinct
 from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.studio import Studio

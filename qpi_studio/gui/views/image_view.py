@@ -8,9 +8,9 @@ from PySide6.QtCore import QPointF, QRectF, Qt
 from PySide6.QtGui import QColor, QFont, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
+from qpi_studio.data.units import labelled, number, prefixed, quantity, round_length
 from qpi_studio.export.colours import ColourScale, colour_table
 from qpi_studio.export.pictures import Picture
-from qpi_studio.export.units import labelled, number, prefixed, quantity, round_length
 from qpi_studio.gui import theme
 from qpi_studio.gui.views.canvas import Canvas, Curves
 from qpi_studio.gui.widgets import column

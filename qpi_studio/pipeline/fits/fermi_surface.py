@@ -7,6 +7,7 @@ import numpy as np
 from pydantic import model_validator
 
 from qpi_studio.data.cube import Cube, Space
+from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.data.results import Series
 from qpi_studio.pipeline.declared import setting
@@ -25,6 +26,8 @@ from qpi_studio.science.fitting.shapes import SHAPES
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
+
+CUPRATE_COUNTS = (0.5, 1.7)  # holes in a cell; half filling is 1
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -97,9 +100,19 @@ class FermiSurfaceFit(PatternSettings):
             report = self.pattern(cube, energies, progress, cuts=self.cuts)
         else:
             report = self._through_peaks(cube, energies, progress)
+        self._check_filling(report["luttinger_count"].value)
         expected = {} if self.tc_k is None else self.dome_dopings(self.tc_k, report["doping"].value)
         notes = [f"Tc = {self.tc_k:g} K gives {name} = {estimate.value:.3f}." for name, estimate in expected.items()]
         return FermiReport(report.estimates | expected, (*notes, *report.notes), report.lines, report.points)
+
+    def _check_filling(self, count: float) -> None:
+        """Any ring resembles a nearly full or empty band, so a cuprate's preset would fit other materials too."""
+        is_preset = not (self.fixed or self.bounds or self.free)
+        if is_preset and not CUPRATE_COUNTS[0] < count < CUPRATE_COUNTS[1]:
+            raise QpiStudioError(
+                f"The pattern is not that of {self.band}: it would take a Luttinger count of {count:.2f}. "
+                "Fit a band to a plain ring, or give the hoppings or bounds on e0."
+            )
 
     def dome_dopings(self, tc_k: float, fitted: float) -> dict[str, Estimate]:
         """What the two formulas make of a Tc, on the side of the dome where the fitted doping lies."""

@@ -118,7 +118,8 @@ class PeakReport(Report):
         return tuple(series)
 
     def on_profile(self, name: str, energy: float) -> tuple[Series, ...]:
-        return self.profile(energy)[0].series[1:] if name == self.cut else ()
+        is_found = name == self.cut and self.accepted[:, self.layer(energy)].any()
+        return self.profile(energy)[0].series[1:] if is_found else ()
 
     def on_map(self, space: Space, energy: float) -> tuple[Series, ...]:
         layer = self.layer(energy)

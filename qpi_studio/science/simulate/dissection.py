@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import scipy
+import threadpoolctl
 
 from qpi_studio.data.progress import Progress, silent
 
@@ -51,6 +52,12 @@ class Dissection:
 
     def diagonal(self, z: complex, progress: Progress = silent) -> np.ndarray:
         """G_ii(z) for every unknown."""
+        scipy.linalg.inv(np.eye(1))  # loads its library, so that the limit reaches it
+        # numpy and scipy each bring a BLAS. Taking turns on many small matrices, their threads slow both tenfold.
+        with threadpoolctl.threadpool_limits(1, "blas"):
+            return self._diagonal(z, progress)
+
+    def _diagonal(self, z: complex, progress: Progress) -> np.ndarray:
         factors = []
         on_rim: dict[int, np.ndarray] = {}
         for number, region in enumerate(self._regions):
