@@ -12,6 +12,7 @@ from qpi_studio.data.results import Table
 from qpi_studio.io.files import AnyPath, replacing, write_text
 
 SUFFIXES = (".csv", ".xlsx", ".tex")
+ROWS_AT_ONCE = 20_000  # one call for all would hold the interpreter, and the window with it
 _TEX = {
     **{mark: "\\" + mark for mark in "&%$#_{}"},
     **{"\\": r"\textbackslash{}", "~": r"\textasciitilde{}", "^": r"\textasciicircum{}", "\n": " ", "\r": " "},
@@ -62,7 +63,9 @@ def delimited(table: Table, separator: str = ",") -> str:
     text = io.StringIO()
     writer = csv.writer(text, delimiter=separator, lineterminator="\n")
     writer.writerow(_inert(column.heading) for column in table.columns)
-    writer.writerows(zip(*(_cells(column.values) for column in table.columns), strict=True))
+    for start in range(0, len(table), ROWS_AT_ONCE):
+        part = (column.values[start : start + ROWS_AT_ONCE] for column in table.columns)
+        writer.writerows(zip(*map(_cells, part), strict=True))
     return text.getvalue()
 
 

@@ -1,6 +1,6 @@
 """Every reader, step, fit, export and interaction, through Python, the window and the command line.
 
-python -m tests.benchmarks.everything [--sizes 128x128x30 ...] [--only WORD ...] [--stmpy PYTHON]
+python -m tests.benchmarks.everything [--sizes 128x128x30 ...] [--only NAME ...] [--stmpy PYTHON]
 
 It prints one Markdown table for each size, and needs Linux. Each case runs in a process of its own, once.
 Python: the call alone, with its input in memory and the libraries loaded; memory is its peak beyond that input.
@@ -186,7 +186,7 @@ def report(size, folder, options):
     )
     print("|---|---|---|---|---|---|---|---|")
     for name, case in cases.listed(folder).items():
-        if options.only and not any(word.lower() in name.lower() for word in options.only):
+        if options.only and not name.lower().startswith(tuple(word.lower() for word in options.only)):
             continue
         python, window, command = (
             in_child(lambda way=way, case=case: way(case, path, folder)) or (np.nan, np.nan)

@@ -120,10 +120,14 @@ def test_noise_has_no_band(steps, shared):
             fit_band(transformed(cube, *steps))
 
 
-def test_a_surface_state_is_not_taken_for_a_cuprate():
-    ring = qs.simulation_preset("surface-state", pixels=128, pixel_nm=0.383, layers=9, first_v=-0.04, last_v=0.04)
+def test_a_small_ring_is_taken_for_a_cuprate_only_on_request():
+    pocket = qs.simulation_preset(
+        "cuprate", e0_ev=-0.62, pixels=128, pixel_nm=0.383, layers=5, first_v=-0.02, last_v=0.02
+    )
+    q = transformed(pocket.run().conductance)
     with pytest.raises(qs.QpiStudioError, match="not that of bi2201"):
-        qs.fit_fermi_surface(qs.Recipe([qs.Fourier()]).run(ring.run().conductance), band="bi2201", lattice_nm=0.383)
+        qs.fit_fermi_surface(q, band="bi2201")
+    assert qs.fit_fermi_surface(q, band="bi2201", bounds={"e0": (-1, 0)})["e0"].value == pytest.approx(-0.62, abs=0.01)
 
 
 def test_a_ring_that_does_not_disperse_is_no_band():

@@ -2,6 +2,7 @@ import logging
 import shutil
 import sys
 import threading
+import warnings
 
 import numpy as np
 import pytest
@@ -227,6 +228,22 @@ def test_a_running_measurement_is_followed_and_the_view_stays(window, small_grid
         window.board.q.image.canvas.box.viewRange()[1],
     )
     np.testing.assert_array_equal(results.scene.q.values, np.abs(document.recipe.run(qs.load(small_grid)).values))
+
+
+def test_the_verdict_on_a_sparse_measurement_follows_its_growth(window, tmp_path, qtbot):
+    rng, (y, x) = np.random.default_rng(0), np.indices((48, 48))
+    waves = np.cos(0.9 * x) + np.cos(0.9 * y + 1) + 1.5 * rng.standard_normal((2, 48, 48))
+    path = write_grid(tmp_path / "a.3ds", {"LI X (A)": waves}, order=rng.permutation(list(np.ndindex(48, 48)))[:900])
+    whole = path.read_bytes()
+    path.write_bytes(whole[: -28 * 830])
+    open_file(window, path)
+    window.steps.add(qs.Reconstruct)
+    with warnings.catch_warnings(action="ignore"):
+        settle(window)
+    assert "not enough" in window.steps.report.summary.text().lower()
+    path.write_bytes(whole)
+    window.follow_bar.timer.start(20)
+    qtbot.waitUntil(lambda: window.steps.report.summary.text().startswith("Enough"), timeout=60_000)
 
 
 def test_a_large_file_shows_a_coarse_picture_first(window, small_grid, monkeypatch):
