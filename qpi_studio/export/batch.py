@@ -53,9 +53,8 @@ def default_name(export: Export) -> str:
 
 
 def shareable(analysis: Analysis) -> Recipe:
-    """The pinned recipe, naming its inputs without the folders they are in."""
-    recipe = analysis.pinned()
-    return recipe.replace(inputs={name: Path(path).name for name, path in recipe.inputs.items()})
+    """The pinned recipe, naming its files without the folders they are in."""
+    return analysis.pinned().with_files(lambda path: path.name)
 
 
 def provenance(analysis: Analysis) -> dict[str, str]:
@@ -63,7 +62,7 @@ def provenance(analysis: Analysis) -> dict[str, str]:
         "Software": f"QPI Studio {__version__}",
         "Source": analysis.measurement.name,
         "Channel": analysis.measurement.channel_for("map"),
-        "Steps": "; ".join(map(repr, analysis.pinned().steps)),
+        "Steps": "; ".join(map(repr, shareable(analysis).steps)),
     }
 
 

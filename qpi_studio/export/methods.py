@@ -2,6 +2,7 @@
 
 from typing import Any
 
+from qpi_studio.export.batch import shareable
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.cuts import CUT_UNIT
 from qpi_studio.pipeline.declared import Declared, detail
@@ -43,7 +44,7 @@ UNSTATED = ("name", "enabled", "peaks", "refine", "weights_digest", "guesses", "
 
 def methods_paragraph(analysis: Analysis, samples: dict[str, Analysis] | None = None) -> str:
     """`samples` are all the measurements by name, if there are several. Settings are those of `analysis`."""
-    recipe, sentences = analysis.pinned(), [f"The data were analysed with QPI Studio {__version__}."]
+    recipe, sentences = shareable(analysis), [f"The data were analysed with QPI Studio {__version__}."]
     maps = [_map(other, name) for name, other in (samples or {"": analysis}).items()]
     sentences.append(f"The {'maps were' if samples else 'map was'} {_listed(maps)}.")
     steps = [

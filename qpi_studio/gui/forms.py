@@ -10,7 +10,7 @@ from PySide6.QtWidgets import QFormLayout, QToolButton, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui.editors import Editor, Tick, editor_for
-from qpi_studio.gui.widgets import column, label, row, say
+from qpi_studio.gui.widgets import column, emptied, label, row, say
 from qpi_studio.pipeline.cuts import CUT_UNIT
 from qpi_studio.pipeline.declared import Declared, detail
 
@@ -52,10 +52,7 @@ class Form(QWidget):
         say(self.error, error)
 
     def _build(self) -> None:
-        old, self._body = self._body, QWidget()
-        self._layout.replaceWidget(old, self._body)
-        old.hide()
-        old.deleteLater()
+        self._body = emptied(self._layout, self._body)
         self._form = QFormLayout(self._body)
         self._form.setContentsMargins(0, 0, 0, 0)
         self._form.setVerticalSpacing(4)

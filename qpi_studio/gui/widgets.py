@@ -8,7 +8,16 @@ from html import escape
 from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QIcon, QIconEngine, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
-from PySide6.QtWidgets import QBoxLayout, QLabel, QPushButton, QScrollArea, QSizePolicy, QToolButton, QWidget
+from PySide6.QtWidgets import (
+    QBoxLayout,
+    QGridLayout,
+    QLabel,
+    QPushButton,
+    QScrollArea,
+    QSizePolicy,
+    QToolButton,
+    QWidget,
+)
 
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui import theme
@@ -69,6 +78,21 @@ class Scrolled(QScrollArea):
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
             self.updateGeometry()
         return super().viewportEvent(event)
+
+
+def emptied(layout: QBoxLayout, old: QWidget) -> QWidget:
+    """A new, empty widget in the place of an old one, which is deleted once its own signals have returned."""
+    layout.replaceWidget(old, new := QWidget())
+    old.hide()
+    old.deleteLater()
+    return new
+
+
+def grid_on(widget: QWidget) -> QGridLayout:
+    grid = QGridLayout(widget)
+    grid.setContentsMargins(0, 0, 0, 0)
+    grid.setVerticalSpacing(2)
+    return grid
 
 
 def label(text: str = "", tone: str = "", *, wrap: bool = False) -> QLabel:

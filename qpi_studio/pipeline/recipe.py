@@ -1,6 +1,6 @@
 """A recipe: the whole analysis as one immutable value."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from os import PathLike
 from pathlib import Path
 from typing import Any, Self
@@ -18,7 +18,7 @@ from qpi_studio.io.toml import read_toml, write_toml
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.cache import Cache
 from qpi_studio.pipeline.cuts import Cut
-from qpi_studio.pipeline.declared import Declared
+from qpi_studio.pipeline.declared import Declared, choices
 from qpi_studio.pipeline.exports import Export
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.stage import Data, Run, Source
@@ -99,6 +99,11 @@ class Recipe(Declared):
         )
         return self.replace(steps=(*self.steps[:index], step, *self.steps[index:])), index
 
+    def with_files(self, move: Callable[[Path], object]) -> Self:
+        """The recipe with `move` applied to the path of each input, and of each file that a step names."""
+        inputs = {name: str(move(Path(path))) for name, path in self.inputs.items()}
+        return self.replace(inputs=inputs, steps=[step.with_files(move) for step in self.steps])
+
     def only_steps(self) -> Self:
         """The part that the cubes depend on: steps, inputs and channels."""
         return self.replace(cuts=(), fits=(), exports=())
@@ -111,14 +116,15 @@ class Recipe(Declared):
     def following_rename(self, part: str, old: str, new: str) -> Self:
         """The recipe in which whatever referred to a renamed cut or fit refers to its new name."""
 
+        def renamed(value: Any) -> Any:
+            if isinstance(value, dict):
+                return {key: renamed(one) for key, one in value.items()}
+            return tuple(map(renamed, value)) if isinstance(value, tuple) else new if value == old else value
+
         def follow(item: Any, names: tuple[str, ...]) -> Any:
-            changes = {key: new for key, value in item if key != "name" and isinstance(value, str) and value == old}
-            changes |= {
-                key: tuple(new if one == old else one for one in value)
-                for key, value in item
-                if isinstance(value, tuple) and old in value
-            }
-            return item.replace(**changes) if old in names else item
+            fields = type(item).model_fields  # a choice, such as a preset, is no reference even if it is spelled alike
+            references = {key: value for key, value in item if key != "name" and not choices(fields[key].annotation)}
+            return item.replace(**renamed(references)) if old in names else item
 
         fits = [follow(fit, fit.cut_names() if part == "cuts" else fit.fit_names()) for fit in self.fits]
         exports = [follow(item, (getattr(item, "cut", ""),) if part == "cuts" else ()) for item in self.exports]
@@ -151,12 +157,12 @@ class Recipe(Declared):
 
     @classmethod
     def load(cls, path: str | PathLike[str]) -> Self:
-        """Read a TOML recipe. Its inputs are looked for from the recipe's own folder."""
+        """Read a TOML recipe. Its inputs and other files are looked for from the recipe's own folder."""
         try:
             recipe = cls.from_record(read_toml(path))
         except SettingsError as error:
             raise FileError(path, str(error)) from None
-        return recipe.replace(inputs={name: str(Path(path).parent / file) for name, file in recipe.inputs.items()})
+        return recipe.with_files(lambda file: Path(path).parent / file)
 
 
 def _named(items: Iterable[Any], name: str, kind: str) -> Any:

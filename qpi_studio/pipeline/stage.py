@@ -142,7 +142,7 @@ class Processed(Stage):
 
     def _stamped(self, cube: Cube, report: Report | None, earlier: Iterable[Mapping[str, Any]]) -> Cube:
         pinned = self.step.replace(**report.pins()) if report else self.step
-        return cube.replace(steps=(*earlier, pinned.record()))
+        return cube.replace(steps=(*earlier, pinned.with_files(lambda path: path.name).record()))
 
 
 class Layered(Processed):

@@ -1,7 +1,9 @@
 """The two kinds of step: those that work block by block, and those that need every layer at once."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, ClassVar
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, ClassVar, Self
 
 import numpy as np
 
@@ -20,12 +22,18 @@ class Step(Declared):
     takes: ClassVar[Space | None] = "real"  # None takes either
     gives: ClassVar[Space | None] = None  # None keeps the input's space
     rank: ClassVar[int] = 50  # the window inserts a new step before the first of higher rank
+    files: ClassVar[tuple[str, ...]] = ()  # the settings that hold paths
 
     enabled: bool = setting(True, "Enabled", "A disabled step stays in the recipe and does nothing.")
 
     def acts_on(self, role: str) -> bool:
         """Whether the step changes a channel: "map" (the one analysed), "topography", "current" or a name."""
         return role == "map"
+
+    def with_files(self, move: Callable[[Path], object]) -> Self:
+        """The step with `move` applied to each path in its settings."""
+        moved = {name: str(move(Path(path))) for name in self.files if (path := getattr(self, name))}
+        return self.replace(**moved) if moved else self
 
     def input_names(self) -> tuple[str, ...]:
         """The recipe's named inputs that this step reads through `Stage.input`."""

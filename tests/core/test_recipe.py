@@ -97,6 +97,21 @@ def test_a_bad_recipe_names_the_file_and_the_cause(tmp_path, text, cause):
         qs.Recipe.load(tmp_path / "bad.toml")
 
 
+def test_a_saved_network_is_found_beside_the_recipe_and_exported_without_its_folder(small_grid, tmp_path):
+    grid = qs.load(small_grid)
+    trained = qs.Recipe([qs.Fourier(), qs.Denoise(method="noise2self", epochs=1, compare="none")]).analyse(grid)
+    trained.last.report.save_weights(tmp_path / "net.qpinet")
+    qs.Recipe([qs.Fourier(), qs.Denoise(weights="net.qpinet")], exports=[qs.CubeFile()]).save(tmp_path / "a.toml")
+    files = qs.write_exports(qs.Recipe.load(tmp_path / "a.toml").analyse(grid), tmp_path / "out")
+    assert all(b"net.qpinet" in file.read_bytes() and tmp_path.name.encode() not in file.read_bytes() for file in files)
+
+
+def test_references_follow_a_renamed_fit():
+    octet = qs.OctetFit(vectors={"q1": ("A", 1), "q7": ("A", 2)})
+    recipe = qs.Recipe(fits=[qs.PeakFit(name="B"), octet, qs.BandFit(peaks="A")]).following_rename("fits", "A", "B")
+    assert recipe.fits[1].fit_names() == recipe.fits[2].fit_names() == ("B",)
+
+
 def test_letter_case_does_not_matter(tmp_path):
     (tmp_path / "a.toml").write_text('[[Steps]]\nType = "symmetrize"\nGroup = "c4V"', encoding="utf-8-sig")
     assert qs.Recipe.load(tmp_path / "a.toml") == qs.Recipe([qs.Symmetrize(group="C4v")])

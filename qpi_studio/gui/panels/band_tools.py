@@ -4,14 +4,14 @@ from functools import partial
 from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QFormLayout, QGridLayout, QSlider, QWidget
+from PySide6.QtWidgets import QFormLayout, QSlider, QWidget
 
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.gui.editors import Choice, Typed
 from qpi_studio.gui.panels.constraints import Constraints
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.views.image_view import ImageView
-from qpi_studio.gui.widgets import column, label, push_button
+from qpi_studio.gui.widgets import column, emptied, grid_on, label, push_button
 from qpi_studio.pipeline.fits import ModelOverlay, PeakFit, SpotFit
 from qpi_studio.pipeline.fits.band_report import BandReport
 from qpi_studio.pipeline.fits.overlay import OverlayReport
@@ -115,13 +115,8 @@ class OverlayTool(Tool):
         self._show_picture()
 
     def _build(self, names: list[str]) -> None:
-        old, self._body = self._body, QWidget()
-        self._layout.replaceWidget(old, self._body)
-        old.hide()
-        old.deleteLater()
-        grid = QGridLayout(self._body)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setVerticalSpacing(2)
+        self._body = emptied(self._layout, self._body)
+        grid = grid_on(self._body)
         self.rows = {name: (QSlider(Qt.Orientation.Horizontal), Typed(0, False, optional=False)) for name in names}
         units = self.panel.item.template().units
         for line, (name, (slider, typed)) in enumerate(self.rows.items()):

@@ -4,11 +4,11 @@ from collections.abc import Collection, Mapping
 from functools import partial
 from typing import Any
 
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel
-from qpi_studio.gui.widgets import column, label
+from qpi_studio.gui.widgets import column, emptied, grid_on, label
 from qpi_studio.pipeline.fits.band import BandSettings
 
 
@@ -42,13 +42,8 @@ class Constraints(QWidget):
                     editor.show_value(shown)
 
     def _build(self, names: list[str]) -> None:
-        old, self._body = self._body, QWidget()
-        self._layout.replaceWidget(old, self._body)
-        old.hide()
-        old.deleteLater()
-        grid = QGridLayout(self._body)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setVerticalSpacing(2)
+        self._body = emptied(self._layout, self._body)
+        grid = grid_on(self._body)
         for place, heading in enumerate(("Fix", "at", "Bounds")):
             grid.addWidget(label(heading, "faint"), 0, place)
         self.rows = {name: (Tick(), Typed(0, False, optional=True), Typed(1, False, optional=True)) for name in names}

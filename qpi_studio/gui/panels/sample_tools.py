@@ -4,7 +4,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from PySide6.QtWidgets import QGridLayout, QWidget
+from PySide6.QtWidgets import QWidget
 
 from qpi_studio.export.publication import save_publication
 from qpi_studio.export.tables import distinct
@@ -12,7 +12,7 @@ from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.report_view import FIGURE_KINDS
-from qpi_studio.gui.widgets import column, label, push_button, row, tool_button
+from qpi_studio.gui.widgets import column, emptied, grid_on, label, push_button, row, tool_button
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.fits.samples_report import VARIABLES
 from qpi_studio.pipeline.publication import Publication
@@ -63,13 +63,8 @@ class SamplesTool(Tool):
         self.add_open.setEnabled(bool(self._other_files()))
 
     def _build(self, names: list[str], peaks: list[str], variable: str) -> None:
-        old, self._body = self._body, QWidget()
-        self._layout.replaceWidget(old, self._body)
-        old.hide()
-        old.deleteLater()
-        grid = QGridLayout(self._body)
-        grid.setContentsMargins(0, 0, 0, 0)
-        grid.setVerticalSpacing(2)
+        self._body = emptied(self._layout, self._body)
+        grid = grid_on(self._body)
         self.ticks = {name: Tick() for name in peaks}
         for line, (name, tick) in enumerate(self.ticks.items()):
             tick.setText(f"Shift from {name}".replace("&", "&&"))

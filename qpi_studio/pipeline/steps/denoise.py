@@ -39,6 +39,7 @@ class Denoise(CubeStep):
     title = "Denoise"
     takes = "q"
     rank = 80
+    files = ("weights",)
 
     method: Name = setting("speckle", "Method", "Speckle is the most accurate. The Gaussian chooses its own width.")
     symmetry: Group | None = setting(
