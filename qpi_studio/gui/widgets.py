@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from html import escape
 
-from PySide6.QtCore import QEvent, QRect, QRectF, QSize, Qt
+from PySide6.QtCore import QEvent, QObject, QRect, QRectF, QSize, Qt
 from PySide6.QtGui import QIcon, QIconEngine, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import (
@@ -71,13 +71,16 @@ class Scrolled(QScrollArea):
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
 
     def sizeHint(self) -> QSize:
-        hint, wrapped = self.content.sizeHint(), self.content.heightForWidth(self.width())
+        # Measured as if the scroll bar were there, or the line that it costs would keep it there.
+        narrow = self.width() - self.verticalScrollBar().sizeHint().width()
+        hint, wrapped = self.content.sizeHint(), self.content.heightForWidth(narrow)
         return QSize(hint.width(), wrapped if wrapped > 0 else hint.height())
 
-    def viewportEvent(self, event: QEvent) -> bool:
+    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
+        """A scroll area sees its content's events."""
         if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
             self.updateGeometry()
-        return super().viewportEvent(event)
+        return super().eventFilter(watched, event)
 
 
 def emptied(layout: QBoxLayout, old: QWidget) -> QWidget:
