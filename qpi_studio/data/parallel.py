@@ -4,8 +4,10 @@ import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import FIRST_EXCEPTION, ThreadPoolExecutor, wait
+from functools import partial
 
 from qpi_studio.data.errors import Cancelled
+from qpi_studio.data.progress import Progress
 
 Tick = Callable[[], None]  # called often by long work; it raises to stop that work
 MOST_THREADS = 4  # beyond this, the speed of memory is the limit
@@ -15,6 +17,18 @@ def thread_count() -> int:
     """OMP_NUM_THREADS lowers it, as the window does to keep a core free, and a batch does for its workers."""
     allowed = os.environ.get("OMP_NUM_THREADS", "")
     return max(1, min(int(allowed) if allowed.isdecimal() else MOST_THREADS, os.cpu_count() or 1, MOST_THREADS))
+
+
+def for_each(work: Callable[[int, Tick], None], count: int, progress: Progress, message: str = "") -> None:
+    """Call `work` with each index below `count`, on several cores."""
+    done: list[int] = []
+
+    def job(index: int, tick: Tick) -> None:
+        tick()
+        work(index, tick)
+        done.append(index)
+
+    run_together([partial(job, index) for index in range(count)], lambda: progress(len(done) / count, message))
 
 
 def run_together(jobs: Sequence[Callable[[Tick], None]], watch: Tick) -> None:

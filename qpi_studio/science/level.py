@@ -20,12 +20,15 @@ def remove_surface(image: np.ndarray, *, order: int = 1) -> np.ndarray:
     powers_y, powers_x = np.nonzero(np.add.outer(*[np.arange(order + 1)] * 2) <= order)
     # The basis is separable, so the normal equations need no (pixel, term) matrix.
     pairs_y, pairs_x = ((b[:, :, None] * b[:, None, :]).reshape(len(b), -1) for b in (along_y, along_x))
-    moments = (pairs_y.T @ measured @ pairs_x).reshape((order + 1,) * 4)
+    is_whole = measured.all()
+    moments = np.outer(pairs_y.sum(axis=0), pairs_x.sum(axis=0)) if is_whole else pairs_y.T @ measured @ pairs_x
+    moments = moments.reshape((order + 1,) * 4)
     normal = moments[powers_y[:, None], powers_y, powers_x[:, None], powers_x]
-    target = (along_y.T @ np.where(measured, image, 0) @ along_x)[powers_y, powers_x]
+    target = (along_y.T @ (image if is_whole else np.where(measured, image, 0)) @ along_x)[powers_y, powers_x]
     coefficients = np.zeros((order + 1, order + 1))
     coefficients[powers_y, powers_x] = np.linalg.lstsq(normal, target)[0]
-    return image - along_y @ coefficients @ along_x.T
+    image -= along_y @ coefficients @ along_x.T
+    return image
 
 
 def remove_rows(image: np.ndarray, *, order: int = 1) -> np.ndarray:

@@ -45,6 +45,15 @@ def test_it_agrees_with_the_t_matrix_of_a_d_wave_superconductor():
     assert correlation(q.values, made.response(0).real) > 0.95
 
 
+def test_detail_finer_than_the_pixels_is_fitted_as_aliases():
+    material = Material((Sheet(BANDS["bi2201"]),), broadening_ev=0.008)
+    made = simulate(material, [Scatterer(count=24)], Scan(128, 0.25, 20, noise=0.2), [-0.02, 0.01], seed=4)
+    q, report = analysed(made.conductance, qs.MultiAtom())
+    assert correlation(q.values, made.response(0).real) > 0.95
+    assert "aliased" in report.summary()
+    assert "aliased" not in analysed(small(count=20)[0], qs.MultiAtom())[1].summary()
+
+
 def test_the_plain_sum_has_the_sign_and_keeps_the_speckle():
     cube, places, truth = small(periodic=True, noise=0.0, size=(95, 64))
     total, fit = (analysed(cube, qs.MultiAtom(defects_nm=places.tolist(), method=m))[0].values for m in ("sum", "fit"))

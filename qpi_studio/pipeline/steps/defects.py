@@ -10,6 +10,8 @@ from pydantic import Field, NonNegativeFloat, PositiveInt, model_validator
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.memory import allocate
+from qpi_studio.data.parallel import Tick, for_each
 from qpi_studio.data.progress import Progress, part
 from qpi_studio.data.results import Column, Plot, Series, Table
 from qpi_studio.pipeline.declared import setting
@@ -19,7 +21,7 @@ from qpi_studio.pipeline.stage import Source, Stage
 from qpi_studio.pipeline.step import Context, CubeStep, GeometricStep, LayerStep, Step
 from qpi_studio.pipeline.steps.fourier import Fourier
 from qpi_studio.science import fourier
-from qpi_studio.science.defects.pattern import centred_spectra, multi_atom_sum, prepare_fit
+from qpi_studio.science.defects.pattern import PatternFit, centred_spectrum, multi_atom_sum, prepare_fit
 from qpi_studio.science.defects.search import Defects, centre_defects, find_defects
 
 SHOWN_PX = 48  # the report keeps the pattern in real space this far from its centre
@@ -187,33 +189,37 @@ class MultiAtom(DefectStep, CubeStep):
             raise QpiStudioError(f"No defect is of kind {self.kind}. There are {found.summary()}")
         known = found.positions, found.kinds, found.strengths, found.length_unit, found.origin
         whose = f"kind {self.kind}" if np.ptp(defects.kinds) else "one defect"
-        values = np.empty(cube.shape, np.float32)
+        values = allocate(cube.shape, np.float32)
         if self.method == "sum":
-            for index, layer in enumerate(cube.values):
-                progress(0.3 + 0.7 * index / len(values), self.title)
-                spectrum = fourier.transform(layer[None])
-                values[index] = multi_atom_sum(spectrum, defects.positions[defects.kinds == self.kind])[0]
+            places = defects.positions[defects.kinds == self.kind]
+
+            def add_up(index: int, _: Tick) -> None:
+                values[index] = multi_atom_sum(fourier.transform(cube.values[index, None]), places)[0]
+
+            for_each(add_up, len(values), part(progress, 0.3, 1), self.title)
             report = PatternReport(*known, f"The multi-atom sum for {whose}, with its speckle.")
         else:
-            single, explained = self._fit(cube, defects, values, part(progress, 0.3, 1))
+            fit = prepare_fit(cube.values, defects, partial(progress, 0.3, self.title))
+            single, explained = self._fit(cube, fit, values, part(progress, 0.3, 1))
             best = np.nanmax(explained, initial=0)
             note = f"The pattern of {whose}. The defects explain {best:.0%} of the contrast in the best layer."
+            note += " It has detail finer than the pixels, which is aliased." * fit.aliased
             report = PatternReport(*known, note, single, explained)
         axes = Source(cube.layers(0)).then(Fourier()).cube()
         name = f"Signed FFT {cube.name}".strip()
         return axes.replace(values=values, energy=cube.energy, name=name, shading="signed"), report
 
-    def _fit(self, cube: Cube, defects: Defects, spectra: np.ndarray, progress: Progress) -> tuple[Cube, np.ndarray]:
+    def _fit(self, cube: Cube, fit: PatternFit, spectra: np.ndarray, progress: Progress) -> tuple[Cube, np.ndarray]:
         """Fills `spectra`, and returns the pattern's middle in real space and the shares explained."""
-        fit = prepare_fit(cube.values, defects, partial(progress, 0.0, self.title))
         dy, dx = (np.arange(size) - size // 2 for size in cube.shape[1:])
         rows, columns = np.abs(dy) <= SHOWN_PX, np.abs(dx) <= SHOWN_PX
-        middles, explained = [], np.empty(len(spectra))
-        for index, layer in enumerate(cube.values):
-            tick = partial(progress, index / len(spectra), self.title)
-            patterns, explained[index] = fit(layer, tick)
+        middles, explained = np.empty((len(spectra), rows.sum(), columns.sum()), np.float32), np.empty(len(spectra))
+
+        def fit_layer(index: int, tick: Tick) -> None:
+            patterns, explained[index] = fit(cube.values[index], tick)
             pattern = patterns[fit.kinds.searchsorted(self.kind)]
-            spectra[index] = centred_spectra(pattern)
-            middles.append(pattern[np.ix_(rows, columns)])
+            spectra[index], middles[index] = centred_spectrum(pattern), pattern[rows][:, columns]
+
+        for_each(fit_layer, len(spectra), progress, self.title)
         x, y = dx[columns] * cube.pixel[0], dy[rows] * cube.pixel[1]
-        return cube.replace(values=np.array(middles), x=x, y=y, shading="signed", inferred=None, steps=()), explained
+        return cube.replace(values=middles, x=x, y=y, shading="signed", inferred=None, steps=()), explained

@@ -1,5 +1,7 @@
 """What a map holds besides its defects: a slow surface and the atomic lattice."""
 
+from itertools import pairwise
+
 import numpy as np
 import scipy
 
@@ -16,16 +18,16 @@ MOST_LAYERS = 48
 
 def main_components(values: np.ndarray) -> np.ndarray:
     """The few mixtures of layers that hold most of the contrast, as (component, y, x), with NaN where unmeasured."""
-    count = np.zeros(values.shape[1:])
+    count = np.zeros(values.shape[1:], np.uint8)
     flat = []
     for group in np.array_split(values, min(len(values), MOST_LAYERS)):
-        layers = [layer for layer in group if np.isfinite(layer).any()]
-        if layers:
-            mean = np.mean(layers, axis=0, dtype=float)
-            image = np.nan_to_num(remove_surface(mean, order=2), posinf=0, neginf=0)
-            if image.std() > 1e-6 * np.abs(mean[np.isfinite(mean)]).max(initial=0):
-                flat.append((image / image.std()).astype(np.float32).ravel())
-                count += np.isfinite(mean)
+        if layers := [layer for layer in group if np.isfinite(layer).any()]:
+            mean = (group if len(layers) == len(group) else np.array(layers)).mean(axis=0, dtype=float)
+            measured = np.isfinite(mean)
+            image = np.where(measured, remove_surface(mean, order=2), 0).ravel()
+            if (spread := np.sqrt(image @ image / image.size)) > 1e-6 * np.abs(mean).max(where=measured, initial=0):
+                flat.append((image / spread).astype(np.float32))
+                count += measured
     if not flat:
         return np.empty((0, *count.shape), np.float32)
     stack = np.array(flat)
@@ -40,15 +42,22 @@ class Background:
 
     def __init__(self, images: np.ndarray) -> None:
         ny, nx = images.shape[1:]
-        self._bases = [(_waves(ny, 0.0, 2), _waves(nx, 0.0, 2))]
+        bases = [(_waves(ny, 0.0, 2), _waves(nx, 0.0, 2))]
         for qx, qy, spread in _sharp_peaks(images):
             degree = int(min(2 + np.pi * spread, 20, min(nx, ny) / 8))  # a degree of n follows n / π pixels of q
-            self._bases.append((_waves(ny, qy, degree), _waves(nx, qx, degree)))
+            bases.append((_waves(ny, qy, degree), _waves(nx, qx, degree)))
+        self._along_y, self._along_x = (np.hstack(columns) for columns in zip(*bases, strict=True))
+        self._overlap_y, self._overlap_x = self._along_y.T @ self._along_y, self._along_x.T @ self._along_x
+        starts = np.cumsum([(0, 0), *((y.shape[1], x.shape[1]) for y, x in bases)], axis=0)
+        self._blocks = [(slice(y0, y1), slice(x0, x1)) for (y0, x0), (y1, x1) in pairwise(starts)]
 
-    def project(self, image: np.ndarray, *, transposed: bool = False) -> np.ndarray:
-        for along_y, along_x in self._bases[::-1] if transposed else self._bases:
-            image = image - along_y @ (along_y.T @ image @ along_x) @ along_x.T
-        return image
+    def project(self, image: np.ndarray) -> np.ndarray:
+        """The image less one wave after another. That is done on their coefficients, which are few."""
+        held = self._along_y.T @ image @ self._along_x
+        taken = np.zeros_like(held)
+        for rows, columns in self._blocks:
+            taken[rows, columns] = held[rows, columns] - self._overlap_y[rows] @ taken @ self._overlap_x[:, columns]
+        return image - self._along_y @ taken @ self._along_x.T
 
     def remove(self, image: np.ndarray) -> np.ndarray:
         """The image less the background, with zero where it is unmeasured."""

@@ -15,22 +15,43 @@ class Plane:
         )
         ny, nx = self.shape
         self.qy, self.qx = 2 * np.pi * np.fft.fftfreq(ny), 2 * np.pi * np.fft.rfftfreq(nx)
-        self.dy, self.dx = np.fft.fftfreq(ny, 1 / ny)[:, None], np.fft.fftfreq(nx, 1 / nx)
-        self.radius = np.hypot(self.dy, self.dx).astype(np.float32)  # from the origin
+        self.dy, self.dx = (np.fft.ifftshift(np.arange(size) - size // 2) for size in self.shape)
+        self.radius = np.hypot(self.dy[:, None], self.dx).astype(np.float32)  # from the origin
         # Every column but those at q = 0 and q = π stands for its mirror image too.
         self._share = (np.where(2 * np.arange(self.qx.size) % nx, 2, 1) / (ny * nx)).astype(np.float32)
 
     def to_q(self, images: np.ndarray) -> np.ndarray:
-        return scipy.fft.rfft2(images, self.shape)
+        ny, nx = self.shape  # one axis at a time, so that the margin's empty rows cost nothing
+        return scipy.fft.fft(scipy.fft.rfft(images, nx), ny, axis=-2, overwrite_x=True)
 
     def to_r(self, spectra: np.ndarray) -> np.ndarray:
         return scipy.fft.irfft2(spectra, self.shape)
+
+    def to_frame(self, spectra: np.ndarray) -> np.ndarray:
+        """The part of `to_r` that lies in the frame."""
+        rows = scipy.fft.ifft(spectra, axis=-2)[..., : self.frame[0], :]
+        return self.in_frame(scipy.fft.irfft(rows, self.shape[1]))
+
+    def even_to_q(self, halves: np.ndarray) -> np.ndarray:
+        """The real spectra of images that are even under inversion, from their rows at dy ≥ 0."""
+        return scipy.fft.hfft(scipy.fft.rfft(halves), self.shape[0], axis=-2)
+
+    def even_to_r(self, spectra: np.ndarray, rows: int) -> np.ndarray:
+        """The first rows of the images of real spectra."""
+        return scipy.fft.irfft(scipy.fft.ihfft(spectra, axis=-2)[..., :rows, :], self.shape[1])
+
+    def odd_to_q(self, halves: np.ndarray) -> np.ndarray:
+        """As `even_to_q`, for odd images. Their spectra are i times the result."""
+        return scipy.fft.hfft(-1j * scipy.fft.rfft(halves), self.shape[0], axis=-2)
+
+    def odd_to_r(self, spectra: np.ndarray, rows: int) -> np.ndarray:
+        return scipy.fft.irfft(1j * scipy.fft.ihfft(spectra, axis=-2)[..., :rows, :], self.shape[1])
 
     def to_half_pixels(self, spectra: np.ndarray) -> np.ndarray:
         """The images at twice as many rows and columns."""
         ny, nx = self.shape
         finer = np.zeros((*spectra.shape[:-2], 2 * ny, nx + 1), np.complex64)
-        finer[..., self.dy.ravel().round().astype(int), : self.qx.size] = 4 * spectra
+        finer[..., self.dy, : self.qx.size] = 4 * spectra
         return scipy.fft.irfft2(finer, (2 * ny, 2 * nx))
 
     def in_frame(self, images: np.ndarray) -> np.ndarray:
@@ -42,18 +63,33 @@ class Plane:
 
     def smooth(self, power: np.ndarray, width_px: float) -> np.ndarray:
         """A real spectrum averaged over neighbouring q, by a Gaussian window of this width in real space."""
-        return self.to_q(self.to_r(power) * np.exp(-0.5 * np.minimum(self.radius / width_px, 9) ** 2)).real
+        rows = min(int(5 * width_px), self.shape[0] // 2) + 1
+        along_y, along_x = (
+            np.exp(-0.5 * np.minimum(np.abs(offsets) / width_px, 6) ** 2, dtype=np.float32)
+            for offsets in (self.dy[:rows, None], self.dx)
+        )
+        return self.even_to_q(self.even_to_r(power, rows) * along_y * along_x)
 
-    def structure_factor(self, positions: np.ndarray, strengths: np.ndarray) -> np.ndarray:
-        """Σ strength exp(−i q · r) over the positions, which are rows of (x, y)."""
-        along_y, along_x = self._phases(positions)
+    def structure_factor(
+        self, positions: np.ndarray, strengths: np.ndarray, fold: tuple[int, int] = (0, 0)
+    ) -> np.ndarray:
+        """Σ strength exp(−i q · r) over rows of (x, y). A `fold` of 1 along x or y takes each q's nearest alias."""
+        along_x, along_y = (
+            waves(-places, q - 2 * np.pi * folded * np.sign(q))
+            for places, q, folded in zip(positions.T, (self.qx, self.qy), fold, strict=True)
+        )
         return (along_y.T * strengths.astype(np.float32)) @ along_x
 
     def read(self, spectrum: np.ndarray, positions: np.ndarray) -> np.ndarray:
-        """The image at the positions."""
-        along_y, along_x = self._phases(positions)
-        return ((along_y.conj() @ (spectrum * self._share).astype(np.complex64)) * along_x.conj()).sum(axis=1).real
+        """The image at the positions, and its slopes along x and y."""
+        along_x, along_y = waves(positions[:, 0], self.qx), waves(positions[:, 1], self.qy)
+        weighted = spectrum * self._share
+        rows, rising = (np.array([along_y, along_y * self.qy], np.complex64) @ weighted) * along_x
+        return np.array([rows.real.sum(axis=1), -rows.imag @ self.qx, -rising.imag.sum(axis=1)])
 
-    def _phases(self, positions: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        x, y = positions.T[..., None]
-        return np.exp(-1j * y * self.qy).astype(np.complex64), np.exp(-1j * x * self.qx).astype(np.complex64)
+
+def waves(places: np.ndarray, q: np.ndarray) -> np.ndarray:
+    """exp(i q r), indexed (place, q). Sines in single precision are many times quicker than a complex exponential."""
+    turns = np.outer(places, q / (2 * np.pi))
+    angles = (2 * np.pi * (turns - np.rint(turns))).astype(np.float32)
+    return np.cos(angles) + 1j * np.sin(angles)

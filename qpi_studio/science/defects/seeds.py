@@ -4,12 +4,13 @@ Bright, dark or ringed, a defect is a spot of high contrast with a centre of inv
 if they stand above the best of an image with the same spectrum and random phases, which holds no defect.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
+from qpi_studio.data.parallel import Tick
 from qpi_studio.science.defects.plane import Plane
 
 WIDTHS_PX = (1.5, 3.0, 6.0)
@@ -29,7 +30,7 @@ def find_seeds(
     views: Iterable[np.ndarray],
     coverage: float,
     is_free: Callable[[np.ndarray], np.ndarray],
-    tick: Callable[[], None],
+    tick: Tick,
 ) -> Seeds | None:
     """Alike defects from the view that shows them best, or None if no view shows any.
 
@@ -44,10 +45,10 @@ def find_seeds(
     best, clearest = None, 0.0
     for spectra in views:
         images, scrambled = plane.to_r(spectra), plane.to_r(spectra * scramble) / coverage**0.5
-        for width in WIDTHS_PX:
+        found, by_chance = _centres(plane, images), _centres(plane, scrambled)
+        for width, (positions, scores), (_, chance) in zip(WIDTHS_PX, found, by_chance, strict=True):
             tick()
-            positions, scores = _centres(plane, images, width)
-            scores = scores * is_free(positions) / max(_centres(plane, scrambled, width)[1].max(initial=0), 1e-20)
+            scores = scores * is_free(positions) / max(chance.max(initial=0), 1e-20)
             sure = scores > ABOVE_CHANCE
             if (clarity := np.log(scores[sure]).sum()) > clearest:
                 best, clearest = (spectra, positions[sure], scores[sure], width), clarity
@@ -62,19 +63,22 @@ def _patches(images: np.ndarray, centres: np.ndarray, width: float, stride: int 
     return images[:, rows[:, :, None], columns[:, None]].swapaxes(0, 1) * window
 
 
-def _centres(plane: Plane, images: np.ndarray, width: float) -> tuple[np.ndarray, np.ndarray]:
-    """Centres of inversion, to half a pixel, near the spots of most contrast, and the even power about each."""
-    contrast = plane.in_frame(scipy.ndimage.gaussian_filter(np.square(images).sum(axis=0), width, truncate=3))
-    spots = np.argwhere(contrast == scipy.ndimage.maximum_filter(contrast, 2 * int(width) + 3))
-    spots = spots[np.argsort(-contrast[tuple(spots.T)])[:CANDIDATES], ::-1]
-    patches = _patches(images, spots, width)
-    size = (scipy.fft.next_fast_len(2 * patches.shape[-1] - 1, real=True),) * 2
-    # A patch convolved with itself peaks at twice the place of its centre.
-    even = scipy.fft.irfft2(np.square(scipy.fft.rfft2(patches, size)).sum(axis=1), size).reshape(len(spots), -1)
-    offsets = np.transpose(np.unravel_index(even.argmax(axis=1), size))[:, ::-1] / 2 - patches.shape[-1] // 2
-    positions = spots + offsets
-    repeated = np.tril(scipy.spatial.distance.cdist(positions, positions) < 1.6, -1).any(axis=1)
-    return positions[~repeated], even.max(axis=1)[~repeated]
+def _centres(plane: Plane, images: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """For each width: centres of inversion near the spots of most contrast, and the even power about each."""
+    power = plane.to_q(np.einsum("cyx,cyx->yx", images, images))
+    for width in WIDTHS_PX:
+        blur_y, blur_x = (np.exp(-0.5 * np.minimum(q * width, 6) ** 2, dtype=np.float32) for q in (plane.qy, plane.qx))
+        contrast = plane.to_frame(power * blur_y[:, None] * blur_x)
+        spots = np.argwhere(contrast == scipy.ndimage.maximum_filter(contrast, 2 * int(width) + 3))
+        spots = spots[np.argsort(-contrast[tuple(spots.T)])[:CANDIDATES], ::-1]
+        patches = _patches(images, spots, width)
+        size = (scipy.fft.next_fast_len(2 * patches.shape[-1] - 1, real=True),) * 2
+        # A patch convolved with itself peaks at twice the place of its centre.
+        even = scipy.fft.irfft2(np.square(scipy.fft.rfft2(patches, size)).sum(axis=1), size).reshape(len(spots), -1)
+        offsets = np.transpose(np.unravel_index(even.argmax(axis=1), size))[:, ::-1] / 2 - patches.shape[-1] // 2
+        positions = spots + offsets
+        repeated = np.tril(scipy.spatial.distance.cdist(positions, positions) < 1.6, -1).any(axis=1)
+        yield positions[~repeated], even.max(axis=1)[~repeated]
 
 
 def _most_alike(
