@@ -9,17 +9,21 @@ import numpy as np
 
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import FileError
+from qpi_studio.data.progress import silent
 from qpi_studio.data.units import quantity
 from qpi_studio.export.batch import provenance, write
 from qpi_studio.io.files import AnyPath, from_extra, replacing
+from qpi_studio.io.write_gwyddion import Node, write_gwyddion
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exchange import GwyddionFile, IgorWave
 
 
-def _cube_and_notes(result: Cube | Analysis, space: Space | None) -> tuple[Cube, dict[str, str]]:
+def _cube_and_notes(
+    result: Cube | Analysis, space: Space | None, *, phase: bool = False
+) -> tuple[Cube, dict[str, str]]:
     if isinstance(result, Cube):
-        return result, {}
-    return result.cube(space) if space else result.result, provenance(result)
+        return result if phase else result.magnitude(), {}
+    return (result.cube if phase else result.magnitude)(space or result.last.space), provenance(result)
 
 
 def _even_step(energy: np.ndarray) -> float | None:
@@ -29,11 +33,9 @@ def _even_step(energy: np.ndarray) -> float | None:
 
 def save_gwyddion(result: Cube | Analysis, path: AnyPath, style: GwyddionFile | None = None) -> list[Path]:
     """Write a cube, or an analysis's result, as .gwy. A complex cube is written as its magnitudes."""
-    style, gwy = style or GwyddionFile(), from_extra("gwyfile.objects", "Writing a Gwyddion file")
+    style = style or GwyddionFile()
     cube, notes = _cube_and_notes(result, style.space)
-    if 8 * cube.values.size > 2**32 - 2**28:
-        raise FileError(path, "a Gwyddion file holds 4 GB at most. Crop the cube or its energies.")
-    cube, name = cube.magnitude(), f"{'FFT ' * (cube.space == 'q')}{cube.name or 'Data'}"
+    name = f"{'FFT ' * (cube.space == 'q')}{cube.name or 'Data'}"
     is_volume = style.layers_as == "volume" and cube.energy.size > 1
     shown = [cube.energy.size // 2] if is_volume else range(cube.energy.size)
     at = [f" at {quantity(energy, cube.energy_unit)}" * (cube.energy.size > 1) for energy in cube.energy]
@@ -43,42 +45,37 @@ def save_gwyddion(result: Cube | Analysis, path: AnyPath, style: GwyddionFile | 
         if roles.get("topography") not in (None, roles["conductance"]):
             images.append((result.topography.name, result.topography))
 
-    def node(kind: str, **members: Any) -> Any:
-        texts = {key: "s" for key, value in members.items() if isinstance(value, str)}  # or "m" would be a character
-        return gwy.GwyObject(kind, members, texts)
-
-    def unit(text: str) -> Any:
-        return node("GwySIUnit", unitstr=text)
-
-    def field(image: Cube, values: np.ndarray, value_unit: str) -> Any:
-        plane, length_unit = _plane(image)
-        units = {"si_unit_xy": unit(length_unit), "si_unit_z": unit(value_unit)}
-        return node("GwyDataField", **plane, **units, data=_filled(values))
-
     content: dict[str, Any] = {}
     for number, (title, image) in enumerate(images):
-        content |= {f"/{number}/data": field(image, image.values, image.unit), f"/{number}/data/title": title}
-        content |= {f"/{number}/meta": node("GwyContainer", **notes), f"/{number}/data/visible": number == 0}
+        content |= {f"/{number}/data": _field(image, image.values, image.unit), f"/{number}/data/title": title}
+        content |= {f"/{number}/meta": Node("GwyContainer", notes), f"/{number}/data/visible": number == 0}
         if (unmeasured := ~np.isfinite(image.values)).any():
-            content[f"/{number}/mask"] = field(image, unmeasured, "")
+            content[f"/{number}/mask"] = _field(image, unmeasured, "")
     if is_volume:
-        (plane, length_unit), count, step = _plane(cube), cube.energy.size, _even_step(cube.energy)
-        depth = {
-            "zres": count,
-            "zreal": count * (step or 1.0),
-            "zoff": float(cube.energy[0] - step / 2) if step else 0.0,
-        }
-        named = {"x": length_unit, "y": length_unit, "z": cube.energy_unit if step else "", "w": cube.unit}
-        units = {f"si_unit_{axis}": unit(text) for axis, text in named.items()}
-        brick = node("GwyBrick", **plane, **depth, **units, data=_filled(cube.values))
-        if not step:
-            line = node("GwyDataLine", res=count, real=float(count), si_unit_y=unit(cube.energy_unit), data=cube.energy)
-            brick["calibration"], brick.typecodes["calibration"] = [line], "O"
-        content |= {"/brick/0": brick, "/brick/0/title": name, "/brick/0/preview": content["/0/data"]}
+        content |= {"/brick/0": _brick(cube), "/brick/0/title": name, "/brick/0/preview": content["/0/data"]}
         content |= {"/brick/0/visible": True}
-    with replacing(path, suffixes=(".gwy",)) as scratch:
-        node("GwyContainer", **content).tofile(str(scratch))
+    write_gwyddion(Node("GwyContainer", content), path, result.run.progress if isinstance(result, Analysis) else silent)
     return [Path(path)]
+
+
+def _units(**texts: str) -> dict[str, Node]:
+    return {f"si_unit_{axis}": Node("GwySIUnit", {"unitstr": text}) for axis, text in texts.items()}
+
+
+def _field(image: Cube, values: np.ndarray, unit: str) -> Node:
+    plane, length_unit = _plane(image)
+    return Node("GwyDataField", {**plane, **_units(xy=length_unit, z=unit), "data": values})
+
+
+def _brick(cube: Cube) -> Node:
+    (plane, length_unit), count, step = _plane(cube), cube.energy.size, _even_step(cube.energy)
+    depth = {"zres": count, "zreal": count * (step or 1.0), "zoff": float(cube.energy[0] - step / 2) if step else 0.0}
+    units = _units(x=length_unit, y=length_unit, z=cube.energy_unit if step else "", w=cube.unit)
+    members = {**plane, **depth, **units, "data": cube.values}
+    if not step:
+        line = {"res": count, "real": float(count), **_units(y=cube.energy_unit), "data": cube.energy[None, None]}
+        members["calibration"] = [Node("GwyDataLine", line)]
+    return Node("GwyBrick", members)
 
 
 def _plane(cube: Cube) -> tuple[dict[str, Any], str]:
@@ -91,19 +88,10 @@ def _plane(cube: Cube) -> tuple[dict[str, Any], str]:
     return {"xres": nx, "yres": ny, **{key: float(factor * value) for key, value in lengths.items()}}, unit
 
 
-def _filled(stack: np.ndarray) -> np.ndarray:
-    values = stack[:, ::-1].astype(float, order="C")
-    for layer in values:
-        if not (measured := np.isfinite(layer)).all():
-            layer[~measured] = layer[measured].mean() if measured.any() else 0.0
-    return values.ravel()
-
-
 def save_igor(result: Cube | Analysis, path: AnyPath, style: IgorWave | None = None) -> list[Path]:
     """Write a cube, or an analysis's result, as .ibw. Returns the files: an uneven sweep adds one of energies."""
     style, path = style or IgorWave(), Path(path)
-    cube, notes = _cube_and_notes(result, style.space)
-    cube = cube if style.complex else cube.magnitude()
+    cube, notes = _cube_and_notes(result, style.space, phase=style.complex)
     if cube.values.nbytes > 2**31 - 2**20:
         raise FileError(path, "this kind of Igor wave holds 2 GB at most. Crop the cube or its energies.")
     step = _even_step(cube.energy)
@@ -125,9 +113,20 @@ def save_igor(result: Cube | Analysis, path: AnyPath, style: IgorWave | None = N
     return [path, energies]
 
 
+class _Uncopied(np.ndarray):
+    """An array in Igor's own order. igorwriter would copy it twice, once to count it and once to write it."""
+
+    def ravel(self, order: Any = "F") -> Any:
+        return np.asarray(self).ravel("F")
+
+    def tobytes(self, order: Any = "F") -> Any:
+        return self.ravel().view(np.uint8).data
+
+
 def _write_wave(path: Path, name: str, values: np.ndarray, unit: str, scales: list[Any], notes: dict[str, str]) -> None:
     with warnings.catch_warnings(action="ignore"):  # it mends a name that Igor reserves, and says so
         wave = from_extra("igorwriter", "Writing an Igor wave").IgorWave5(values, name=name)
+    wave.array = values.view(_Uncopied)
     for dimension, scale in zip("xyz", scales, strict=False):
         wave.set_dimscale(dimension, *scale)
     wave.set_datascale(unit)

@@ -12,7 +12,7 @@ import numpy as np
 
 from qpi_studio.data.errors import FileError, QpiStudioError
 from qpi_studio.export.batch import write
-from qpi_studio.export.colours import ColourScale
+from qpi_studio.export.colours import ON_IMAGE, ColourScale
 from qpi_studio.export.figures import drawing_of
 from qpi_studio.export.pictures import Picture
 from qpi_studio.io.files import AnyPath, replacing
@@ -20,8 +20,6 @@ from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exchange import Movie
 from qpi_studio.pipeline.exports import Figure, View
 
-HEIGHT_MM = 80.0  # with 8 pt text, whatever the number of pixels
-PANEL_WIDTH = 1.25  # of the height
 SAMPLED_LAYERS = 16
 
 
@@ -34,32 +32,20 @@ def save_movie(analysis: Analysis, path: AnyPath, movie: Movie | None = None) ->
 
 
 def frames(analysis: Analysis, movie: Movie) -> Iterator[np.ndarray]:
-    """RGB bytes for each layer. The axes are fixed on the page, so that only the data move."""
-    from matplotlib.backends.backend_agg import FigureCanvasAgg
+    """RGB bytes for each layer."""
+    from qpi_studio.export.movie_page import MoviePage
 
-    from qpi_studio.export.drawing import draw_picture, journal_figure
-
-    figures, energies = _figures(analysis, movie), _energies(analysis, movie)
+    figures, energies, page = _figures(analysis, movie), _energies(analysis, movie), None
     scales = [_one_scale(analysis, figure, energies) if movie.same_contrast else None for figure in figures]
-    height_px = movie.height_px // 2 * 2  # video codecs need even sizes
-    width_px = round(PANEL_WIDTH * height_px / 2) * 2 * len(figures)
     for number, energy in enumerate(energies):
         analysis.run.progress(number / energies.size, "Drawing the movie")
-        with journal_figure(HEIGHT_MM * (width_px + 0.5) / (height_px + 0.5), HEIGHT_MM) as page:
-            page.set_layout_engine("none")
-            page.set_dpi((height_px + 0.5) * 25.4 / HEIGHT_MM)
-            for place, (figure, scale) in enumerate(zip(figures, scales, strict=True)):
-                drawing = drawing_of(analysis, figure.replace(energy_v=energy))
-                picture = cast(Picture, drawing.content)
-                axes = page.add_axes(((place + 0.15) / len(figures), 0.14, 0.62 / len(figures), 0.775))
-                ranges = figure.x_range, figure.y_range
-                draw_picture(
-                    axes, picture, scale or picture.scale(figure.contrast), overlays=drawing.overlays, ranges=ranges
-                )
-            canvas = FigureCanvasAgg(page)
-            canvas.draw()
-        yield np.asarray(canvas.buffer_rgba())[..., :3].copy()
-        page.clear()  # the window collects garbage rarely, and a figure is full of cycles
+        drawings = [drawing_of(analysis, figure.replace(energy_v=energy)) for figure in figures]
+        shown = [
+            (drawing, scale or cast(Picture, drawing.content).scale(movie.contrast))
+            for drawing, scale in zip(drawings, scales, strict=True)
+        ]
+        page = page or MoviePage(figures, shown, movie.height_px)
+        yield page.frame(shown)
 
 
 def _figures(analysis: Analysis, movie: Movie) -> list[Figure]:
@@ -96,8 +82,13 @@ def _one_scale(analysis: Analysis, figure: Figure, energies: np.ndarray) -> Colo
 def _write_gif(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:
     from PIL import Image
 
-    first, *others = (Image.fromarray(rgb).quantize(method=Image.Quantize.MAXCOVERAGE) for rgb in pictures)
-    first.save(path, "GIF", save_all=True, append_images=others, duration=1e3 / frames_per_s, loop=0, optimize=False)
+    first, others = Image.fromarray(next(pictures)), map(Image.fromarray, pictures)
+    sample = first.copy()  # its colour bars hold every colour to come, but for those of the overlays
+    for place, colour in enumerate(ON_IMAGE):
+        sample.paste(colour, (place, 0, place + 1, 1))
+    palette = sample.quantize(method=Image.Quantize.MAXCOVERAGE)
+    first, *later = (image.quantize(palette=palette, dither=Image.Dither.NONE) for image in chain([first], others))
+    first.save(path, "GIF", save_all=True, append_images=later, duration=1e3 / frames_per_s, loop=0, optimize=False)
 
 
 def _write_mp4(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:

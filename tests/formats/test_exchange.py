@@ -3,6 +3,7 @@
 import shutil
 import subprocess
 import sys
+import tracemalloc
 
 import gwyfile
 import igor2.binarywave
@@ -65,14 +66,32 @@ def test_igor_gets_uneven_energies_as_a_wave_and_the_phase_if_asked(tmp_path):
     assert waves[0]["wave_header"]["sfB"][0] == pytest.approx(-2 * np.pi)
 
 
-@pytest.mark.parametrize(
-    ("package", "save", "name"), [("gwyfile.objects", save_gwyddion, "a.gwy"), ("igorwriter", save_igor, "a.ibw")]
-)
-def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch, package, save, name):
-    monkeypatch.setitem(sys.modules, package, None)
+def test_a_missing_extra_gives_its_command(tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "igorwriter", None)
     with pytest.raises(qs.QpiStudioError, match=r'pip install "qpi-studio\[formats\]"'):
-        save(cube_on(EVEN), tmp_path / name)
+        save_igor(cube_on(EVEN), tmp_path / "a.ibw")
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize(("work", "name"), [(save_gwyddion, "b.gwy"), (save_igor, "b.ibw"), (None, "a.gwy")])
+def test_files_are_written_and_read_without_copies_of_the_cube(tmp_path, work, name):
+    cube = cube_on(np.arange(64), np.ones((64, 128, 128)))
+    save_gwyddion(cube, tmp_path / "a.gwy"), save_igor(cube, tmp_path / "a.ibw"), qs.load(tmp_path / "a.gwy")
+    tracemalloc.start()
+    work(cube, tmp_path / name) if work else qs.load(tmp_path / name)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < (0.3 if work else 1.3) * cube.values.nbytes
+
+
+@pytest.mark.parametrize("view", ["map", "q"])
+def test_a_repainted_frame_is_the_frame_drawn_afresh(view):
+    values = np.random.default_rng(0).random((3, 12, 9)) * [[[1e-9]], [[1e-5]], [[1]]]
+    values[1, 2, 3] = np.nan
+    analysis = qs.Recipe([qs.Fourier()], cuts=[qs.LineCut(end=(3, 3))]).analyse(cube_on(EVEN, values))
+    movie = Movie(view=view, height_px=160, overlays=True, q_limit=9)
+    repainted, afresh = list(frames(analysis, movie))[1], next(frames(analysis, movie.replace(energy_v=(0, 1))))
+    assert_array_equal(repainted, afresh)
 
 
 def test_movie_frames_follow_the_range_and_can_share_one_contrast():
