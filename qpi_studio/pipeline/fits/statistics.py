@@ -8,6 +8,8 @@ import numpy as np
 from qpi_studio.data.cube import Cube, Space
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
+from qpi_studio.data.memory import allocate
+from qpi_studio.data.parallel import Tick, for_each
 from qpi_studio.data.progress import Progress
 from qpi_studio.data.results import Column, Plot, Series, Table
 from qpi_studio.data.units import quantity
@@ -19,7 +21,7 @@ from qpi_studio.pipeline.map_plots import against_energy, drawn, histogram, read
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.steps.compare import Compare
 from qpi_studio.science.level import remove_surface
-from qpi_studio.science.maps.correlation import coefficient, cross_correlation, radial_mean
+from qpi_studio.science.maps.correlation import Standardised, coefficient, cross_correlation, radial_mean
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
@@ -144,21 +146,28 @@ class CrossCorrelation(Fit):
             raise QpiStudioError("The two maps have different pixels or energies. Choose one energy of the second.")
         like = first if first.energy.size >= second.energy.size else second
         reach = like.y.size // 4, like.x.size // 4
-        maps, numbers = [], np.empty((like.energy.size, 2))
-        for index in range(like.energy.size):
-            progress(index / like.energy.size, self.title)
-            pair = [cube.values[index % cube.energy.size] for cube in (first, second)]
-            one, other = (remove_surface(image) + _mean(image) if self.level else image for image in pair)
-            maps.append(cross_correlation(one, other, reach)[0].astype(np.float32))
-            numbers[index] = coefficient(one, other)
+        count = like.energy.size
+        maps, numbers = allocate((count, 2 * reach[0] + 1, 2 * reach[1] + 1), np.float32), np.empty((count, 2))
+        single = [self._prepared(cube.values[0]) if cube.energy.size == 1 else None for cube in (first, second)]
+
+        def correlate(index: int, _: Tick) -> None:
+            one = single[0] or self._prepared(first.values[index])
+            other = single[1] or (one if second is first else self._prepared(second.values[index]))
+            maps[index], numbers[index] = cross_correlation(one, other, reach)[0], coefficient(one, other)
+
+        for_each(correlate, count, progress, self.title)
         if np.isnan(numbers[:, 0]).all():
             raise QpiStudioError("One of the two maps is flat, or they share no measured pixels.")
         y, x = (step * np.arange(-most, most + 1) for step, most in zip(like.pixel[::-1], reach, strict=True))
-        cube = like.replace(
-            values=np.array(maps), x=x, y=y, name="Correlation", unit="", shading="signed", inferred=None
-        )
+        cube = like.replace(values=maps, x=x, y=y, name="Correlation", unit="", shading="signed", inferred=None)
         names = f"{first.name or 'The map'} and {self.other or second.name or 'the other'}"
         return CorrelationReport(cube, numbers[:, 0], numbers[:, 1], names)
+
+    def _prepared(self, image: np.ndarray) -> Standardised:
+        if not self.level:
+            return Standardised(image)
+        # Without its height, a plane's rounding errors would be taken for contrast.
+        return Standardised(remove_surface(image) + np.abs(image).max(where=np.isfinite(image), initial=0))
 
     def _maps(self, analysis: "Analysis") -> tuple[Cube, Cube]:
         stage, first = analysis.stage("real"), analysis.magnitude("real")
@@ -167,9 +176,3 @@ class CrossCorrelation(Fit):
         second = stage.then(Compare(other=self.other, operation="other")).cube()
         shared = np.flatnonzero(np.isin(first.energy, second.energy))
         return first if self.energy_v is not None else first.layers(shared), second
-
-
-def _mean(image: np.ndarray) -> float:
-    """Kept through levelling, so that a flat map's rounding errors are not taken for contrast."""
-    measured = image[np.isfinite(image)]
-    return float(measured.mean(dtype=float)) if measured.size else 0.0

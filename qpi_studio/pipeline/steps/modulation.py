@@ -78,10 +78,10 @@ class Modulation(LayerStep):
     def apply(self, block: Cube, context: Context) -> Cube:
         report = context.report
         width_px = report.width / block.pixel[0], report.width / block.pixel[1]
-        waves = np.array([science.lock_in(layer, block.x, block.y, report.q, width_px) for layer in block.values])
+        waves = (science.lock_in(layer, block.x, block.y, report.q, width_px) for layer in block.values)
         if self.show == "phase":
-            return block.replace(values=np.angle(waves), name="Phase", unit="rad", shading="cyclic")
-        return block.replace(values=np.abs(waves), name="Amplitude", shading="plain")
+            return block.replace(values=np.array([*map(np.angle, waves)]), name="Phase", unit="rad", shading="cyclic")
+        return block.replace(values=np.array([*map(np.abs, waves)]), name="Amplitude", shading="plain")
 
 
 @dataclass(frozen=True, eq=False)

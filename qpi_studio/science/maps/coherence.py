@@ -9,6 +9,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.parallel import Tick, for_each
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.normalize import bracket
 
@@ -41,12 +42,18 @@ def coherence_peaks(
     """
     if min((energy < 0).sum(), (energy > 0).sum()) < 3:
         raise NoGapError("Coherence peaks need at least three energies on each side of zero.")
-    spectra = spectra / np.float32(spectra.mean(dtype=float) or 1.0)  # upright even if the lock-in is inverted
-    sample = spectra[chosen := np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]]
+    scale = np.float32(spectra.mean(dtype=float) or 1.0)  # makes them upright even if the lock-in is inverted
+    sample = spectra[chosen := np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]] / scale
     smoother, noise = _smoother(sample, energy)
     finder = _Finder(energy, within, RISE * noise)
     fewest = max(SPECTRA_PER_ENERGY * energy.size, 200)
-    peaks = finder.peaks(spectra, smoother, part(progress, 0, 0.3))
+    peaks, size = np.empty((len(spectra), 2)), max(CHUNK_VALUES // energy.size, 1)
+
+    def smooth_chunk(number: int, _: Tick) -> None:
+        chunk = slice(number * size, (number + 1) * size)
+        peaks[chunk] = finder.peaks(spectra[chunk] / scale, smoother)
+
+    for_each(smooth_chunk, -(-len(spectra) // size), part(progress, 0, 0.3))
     if len(spectra) < fewest or not (known := np.isfinite(peaks).all(axis=1)).any():
         return peaks
     # Shapes come from a wider range of gaps than they serve, lest the sorting's own errors be learned.
@@ -54,16 +61,22 @@ def coherence_peaks(
     gaps, sums = np.nan_to_num(peaks[:, 1] - peaks[:, 0]), peaks[known].sum(axis=1)
     order, reach = np.argsort(gaps), 5 * np.median(np.abs(sums - np.median(sums)))
     groups = np.array_split(order, min(MOST_GROUPS, len(order) // (fewest // 4))) if noise > 1e-4 else []
-    for done, members in enumerate(groups):
-        progress(0.3 + 0.7 * done / len(groups))
+
+    def fit_group(number: int, tick: Tick) -> None:
+        members = groups[number]
         low, high = np.searchsorted(gaps[order], (gaps[members[0]] - reach, gaps[members[-1]] + reach))
         short = max(fewest - (high - low), 0)
         start = int(np.clip(low - short // 2, 0, len(order) - (high - low + short)))
         teachers = order[start : start + high - low + short]
-        fitted, is_typical = _fit_shapes(spectra[members], spectra[teachers[:: 1 + len(teachers) // (3 * SAMPLES)]])
-        # Shapes that were learned from few spectra are themselves noisy.
-        light = _smoother(fitted[:200], energy)[0] if len(teachers) < 4 * fewest else None
-        peaks[members[is_typical]] = finder.peaks(fitted[is_typical], light)
+        shapes = _Shapes(spectra[teachers[:: 1 + len(teachers) // (3 * SAMPLES)]] / scale)
+        for chunk in np.array_split(members, -(-len(members) // size)):
+            tick()
+            fitted, is_typical = shapes.fit(spectra[chunk] / scale)
+            # Shapes that were learned from few spectra are themselves noisy.
+            light = _smoother(fitted[:200], energy)[0] if len(teachers) < 4 * fewest else None
+            peaks[chunk[is_typical]] = finder.peaks(fitted[is_typical], light)
+
+    for_each(fit_group, len(groups), part(progress, 0.3, 1))
     blurred = finder.peaks(sample, _local_cubic(energy, 1.5))
     return np.transpose([_unlocked(peaks[:, side], chosen, blurred[:, side], energy) for side in (0, 1)])
 
@@ -114,21 +127,28 @@ def _local_cubic(energy: np.ndarray, width: float) -> "scipy.sparse.csr_array":
     return scipy.sparse.csr_array((weights.ravel(), (rows, columns.ravel())), (energy.size,) * 2)
 
 
-def _fit_shapes(spectra: np.ndarray, teachers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The spectra in the principal components of `teachers` that rise above the noise, and which are fitted well."""
-    mean, count = teachers.mean(axis=0), teachers.shape[1]
-    centred = (teachers - mean).astype(float)
-    covariance = centred.T @ centred / len(teachers)
-    # What the other energies cannot predict of each energy is its noise.
-    noise = np.diag(np.linalg.inv(covariance + 1e-9 * np.eye(count) * (1 + np.trace(covariance)))) ** -0.5
-    variances, shapes = np.linalg.eigh(covariance / np.outer(noise, noise))
-    edge = 1.1 * np.median(variances) * (1 + np.sqrt(count / len(teachers))) ** 2  # Marchenko and Pastur's
-    kept = np.flatnonzero(variances > edge)[-MOST_SHAPES:]
-    shapes, trust = shapes[:, kept].astype(np.float32), (1 - (edge / variances[kept]) ** 2).astype(np.float32)
-    scaled = (spectra - mean) / noise.astype(np.float32)
-    fitted = (scaled @ shapes * trust) @ shapes.T
-    misfit = np.square(scaled - fitted).mean(axis=1)
-    return mean + fitted * noise.astype(np.float32), misfit < np.median(misfit) * (1 + 5 * np.sqrt(2 / count))
+class _Shapes:
+    """The principal components of some spectra that rise above their noise."""
+
+    def __init__(self, teachers: np.ndarray) -> None:
+        self.mean, count = teachers.mean(axis=0), teachers.shape[1]
+        centred = (teachers - self.mean).astype(float)
+        covariance = centred.T @ centred / len(teachers)
+        # What the other energies cannot predict of each energy is its noise.
+        noise = np.diag(np.linalg.inv(covariance + 1e-9 * np.eye(count) * (1 + np.trace(covariance)))) ** -0.5
+        variances, shapes = np.linalg.eigh(covariance / np.outer(noise, noise))
+        edge = 1.1 * np.median(variances) * (1 + np.sqrt(count / len(teachers))) ** 2  # Marchenko and Pastur's
+        kept = np.flatnonzero(variances > edge)[-MOST_SHAPES:]
+        self.noise, self.shapes = noise.astype(np.float32), shapes[:, kept].astype(np.float32)
+        self.trust = (1 - (edge / variances[kept]) ** 2).astype(np.float32)
+
+    def fit(self, spectra: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The spectra in these shapes, and which are fitted well."""
+        rest = (spectra - self.mean) / self.noise
+        fitted = (rest @ self.shapes * self.trust) @ self.shapes.T
+        rest -= fitted
+        misfit = np.einsum("se,se->s", rest, rest)
+        return self.mean + fitted * self.noise, misfit < np.median(misfit) * (1 + 5 * np.sqrt(2 / self.mean.size))
 
 
 class _Finder:
@@ -148,18 +168,11 @@ class _Finder:
         self.near = near.clip(0, energy.size - 1)
         self.slopes = np.take_along_axis(combs, near % TAPS, axis=1) * (near == self.near)
 
-    def peaks(
-        self, spectra: np.ndarray, smoother: "scipy.sparse.csr_array | None", progress: Progress = silent
-    ) -> np.ndarray:
-        found = np.empty((len(spectra), 2))
-        size = max(CHUNK_VALUES // self.energy.size, 1)
-        for start in range(0, len(spectra), size):
-            progress(start / len(spectra))
-            block = np.ascontiguousarray(spectra[start : start + size].T)
-            block = block if smoother is None else smoother @ block
-            block = block - np.outer(self.energy.astype(np.float32), self.tilt.astype(np.float32) @ block)
-            found[start : start + size] = np.transpose([self._peak(block, side) for side in self.sides])
-        return found
+    def peaks(self, spectra: np.ndarray, smoother: "scipy.sparse.csr_array | None") -> np.ndarray:
+        block = np.ascontiguousarray(spectra.T)
+        block = block if smoother is None else smoother @ block
+        block = block - np.outer(self.energy.astype(np.float32), self.tilt.astype(np.float32) @ block)
+        return np.transpose([self._peak(block, side) for side in self.sides])
 
     def _peak(self, block: np.ndarray, side: np.ndarray) -> np.ndarray:
         half, each = block[side], np.arange(block.shape[1])
@@ -178,7 +191,8 @@ class _Finder:
         each = np.arange(top.size)
 
         def slope(point: np.ndarray) -> np.ndarray:
-            return np.einsum("ij,ij->i", self.slopes[point], block[self.near[point], each[:, None]])
+            values = block.take(self.near.take(point, axis=0) * top.size + each[:, None])
+            return np.einsum("ij,ij->i", self.slopes.take(point, axis=0), values)
 
         left = top - (slope(top) < 0)
         step = self.energy[left + 1] - self.energy[left]

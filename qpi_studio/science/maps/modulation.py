@@ -1,5 +1,8 @@
 """One modulation's local amplitude and phase, and filters in q that lead back to real space."""
 
+from collections.abc import Sequence
+from functools import lru_cache
+
 import numpy as np
 import scipy
 
@@ -10,21 +13,44 @@ from qpi_studio.science.fourier import q_axis, transform
 CORE_PX = 5
 
 
-def local_mean(image: np.ndarray, width_px: Pair | float) -> np.ndarray:
-    """The mean of the measured pixels under a Gaussian of these widths along (x, y). Nothing wraps round the frame."""
-    measured = np.isfinite(image)
-    along_x, along_y = (
-        np.exp(-0.5 * np.minimum(scipy.linalg.toeplitz(np.arange(size)) / width, 8) ** 2).astype(np.float32)
-        for size, width in zip(image.shape[::-1], np.broadcast_to(width_px, 2), strict=True)
-    )
-    weight = along_y @ measured.astype(np.float32) @ along_x
-    return np.where(measured, along_y @ np.where(measured, image, 0) @ along_x / np.maximum(weight, 1e-9), np.nan)
+@lru_cache(maxsize=8)
+def _half_blur(size: int, width_px: float) -> np.ndarray:
+    """A matrix (pixel, node) whose product with its own transpose is a Gaussian. A wide one needs few nodes."""
+    width = float(np.clip(width_px, 0.2, 100 * size))
+    nodes = np.arange(-3 * width, size + 3 * width, 0.65 * width)
+    distance = np.abs(np.arange(size)[:, None] - nodes) / width
+    return np.where(distance < 4, np.exp(-(distance**2)), 0).astype(np.float32)
+
+
+def local_mean(image: np.ndarray, width_px: Pair | float, *, waves: Sequence[np.ndarray] = ()) -> np.ndarray:
+    """The mean of the measured pixels under a Gaussian of these widths along (x, y). Nothing wraps round the frame.
+
+    The image is first multiplied by `waves`, complex64 factors along x and along y, if they are given.
+    """
+    measured, widths = np.isfinite(image), np.broadcast_to(width_px, 2).tolist()
+    along_x, along_y = (_half_blur(size, width) for size, width in zip(image.shape[::-1], widths, strict=True))
+    is_whole = measured.all()
+    known = (image if is_whole else np.where(measured, image, 0)).astype(np.float32, copy=False)
+    if waves:
+        rows = (known @ (waves[0][:, None] * along_x).view(np.float32)).view(np.complex64)
+        nodes = (along_y.T @ (waves[1][:, None] * rows).view(np.float32)).view(np.complex64)
+    else:
+        nodes = along_y.T @ known @ along_x
+    if is_whole:  # the weights are then separable
+        along_x, along_y = (half / (half @ half.sum(axis=0))[:, None] for half in (along_x, along_y))
+    # A real matrix acts on real and imaginary parts alike, at half the cost of a complex one.
+    total = (along_y @ (nodes @ along_x.T).view(np.float32)).view(nodes.dtype)
+    if is_whole:
+        return total
+    weight = along_y @ (along_y.T @ measured.astype(np.float32) @ along_x) @ along_x.T
+    return np.where(measured, total / np.maximum(weight, 1e-9), np.nan)
 
 
 def lock_in(image: np.ndarray, x: np.ndarray, y: np.ndarray, q: Pair, width_px: Pair) -> np.ndarray:
     """A exp(iφ) at each pixel, where the image goes as A cos(q · r + φ) nearby."""
-    carrier = np.outer(np.exp(-1j * q[1] * y), np.exp(-1j * q[0] * x)).astype(np.complex64)
-    return 2 * local_mean((image - local_mean(image, width_px)) * carrier, width_px)
+    rest = image - image.flat[np.isfinite(image).argmax()]  # float32 sums need the large constant gone
+    carrier = 2 * np.exp(-1j * q[0] * x).astype(np.complex64), np.exp(-1j * q[1] * y).astype(np.complex64)
+    return local_mean(rest - local_mean(rest, width_px), width_px, waves=carrier)
 
 
 def strongest_wave(values: np.ndarray, pixel: Pair, near: Pair | None = None) -> Pair:

@@ -35,13 +35,16 @@ def _under(axis: np.ndarray, place: float) -> np.ndarray:
 def group_means(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The mean spectra (group, energy) and their standard errors, for pixels in groups from 0 up; −1 is in none."""
     means, errors = np.full((2, count, len(values)), np.nan)
+    members = [np.flatnonzero(groups == group) for group in range(count)]
     for index, layer in enumerate(values):
-        used = (groups >= 0) & np.isfinite(layer)
-        labels, samples = groups[used], layer[used].astype(float)
-        sizes = np.bincount(labels, minlength=count)
-        np.divide(np.bincount(labels, samples, count), sizes, out=means[:, index], where=sizes > 0)
-        squares = np.bincount(labels, np.square(samples - means[labels, index]), count)
-        np.divide(squares, sizes * (sizes - 1.0), out=errors[:, index], where=sizes > 1)
+        for group, pixels in enumerate(members):
+            samples = layer.take(pixels) if pixels.size < layer.size else layer.ravel()
+            if not (measured := np.isfinite(samples)).all():
+                samples = samples[measured]
+            if samples.size:
+                means[group, index] = mean = samples.mean(dtype=float)
+                rest = np.subtract(samples, mean, dtype=float)
+                errors[group, index] = rest @ rest / (rest.size * (rest.size - 1.0) or np.nan)
     return means, np.sqrt(errors)
 
 

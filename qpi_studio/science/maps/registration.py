@@ -4,15 +4,15 @@ A lattice matches itself in many places, so the images are first matched without
 landmarks. The atoms then sharpen that match.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 import scipy
 
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.parallel import Tick
 from qpi_studio.science.defects.background import Background, main_components
-from qpi_studio.science.maps.correlation import coefficient, cross_correlation
+from qpi_studio.science.maps.correlation import Standardised, coefficient, cross_correlation
 from qpi_studio.science.maps.modulation import local_mean
 
 LEAST_OVERLAP = 0.25  # of the smaller image
@@ -37,7 +37,7 @@ def register(
     matrix: np.ndarray,
     *,
     order: int = 1,
-    tick: Callable[[], None] = lambda: None,
+    tick: Tick = lambda: None,
 ) -> Match:
     """Match two images, whatever their shift.
 
@@ -54,7 +54,8 @@ def register(
     stages = [(fixed_marks, moving_marks, 3.0, min(order, 1)), (fixed_marks, moving_marks, 1.2, order)]
     for one, other, blur, degree in (*stages, (fixed_all, moving_all, 0.7, order)):
         places = _refined(local_mean(one, blur), local_mean(other, blur * scale), places, degree, tick)
-    likeness, error = coefficient(local_mean(fixed_marks, 1.2), _read(local_mean(moving_marks, 1.2 * scale), places))
+    aligned = _read(local_mean(moving_marks, 1.2 * scale), places)
+    likeness, error = coefficient(Standardised(local_mean(fixed_marks, 1.2)), Standardised(aligned))
     if not (likeness > LEAST_MATCH and _fisher_z(likeness, error) > SIGNIFICANT):
         raise RegistrationError(
             f"The two pictures share too few landmarks to be matched: at best they correlate at {likeness:.2f}."
@@ -91,15 +92,13 @@ def _best_shift(fixed: np.ndarray, moving: np.ndarray, matrix: np.ndarray) -> np
 
     turned = _read(moving, places((size[1], size[0]), low))
     reach = np.maximum(fixed.shape, turned.shape)
-    likeness, overlap = cross_correlation(fixed, turned, (reach[0], reach[1]))
+    likeness, overlap = cross_correlation(Standardised(fixed), Standardised(turned), (reach[0], reach[1]))
     enough = overlap >= LEAST_OVERLAP * min(np.isfinite(fixed).sum(), np.isfinite(turned).sum())
     best = np.unravel_index(np.nan_to_num(likeness * np.sqrt(np.abs(overlap)) * enough).argmax(), overlap.shape)
     return places(fixed.shape, low + (best - reach)[::-1])
 
 
-def _refined(
-    fixed: np.ndarray, moving: np.ndarray, places: np.ndarray, order: int, tick: Callable[[], None]
-) -> np.ndarray:
+def _refined(fixed: np.ndarray, moving: np.ndarray, places: np.ndarray, order: int, tick: Tick) -> np.ndarray:
     """Gauss-Newton steps on a polynomial correction to the places."""
     y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in fixed.shape), indexing="ij")
     terms = np.array([x**i * y**j for i in range(order + 1) for j in range(order + 1 - i)])

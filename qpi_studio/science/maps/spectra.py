@@ -1,8 +1,11 @@
 """A cube's spectra as the rows of a matrix with no gaps."""
 
+from itertools import pairwise
+
 import numpy as np
 
 from qpi_studio.data.errors import QpiStudioError
+from qpi_studio.data.memory import allocate
 
 MOST_MISSING = 0.1  # of a spectrum's points
 
@@ -13,14 +16,18 @@ def usable_spectra(values: np.ndarray, energy: np.ndarray) -> tuple[np.ndarray, 
     Layers with nothing measured are dropped and repeated energies averaged. A spectrum that lacks a few points
     has them interpolated; one that lacks more is left out.
     """
-    measured = np.isfinite(values)
-    layers = np.flatnonzero(measured.any(axis=(1, 2)))
-    used = measured.sum(axis=0) >= max((1 - MOST_MISSING) * layers.size, 1)
+    counts, is_measured = np.zeros(values.shape[1:], np.int32), []
+    for measured in map(np.isfinite, values):
+        counts += measured
+        is_measured.append(measured.any())
+    layers = np.flatnonzero(is_measured)
+    used = counts >= max((1 - MOST_MISSING) * layers.size, 1)
     if not used.any():
         raise QpiStudioError("No spectrum is measured over this range of energies.")
-    spectra = values.reshape(len(values), -1).T[np.ix_(used.ravel(), layers)]
-    energy = energy[layers]
-    for row in np.flatnonzero(measured.sum(axis=0)[used] < layers.size):
+    spectra, energy = allocate((int(used.sum()), layers.size), np.float32), energy[layers]
+    for row, (start, stop) in enumerate(pairwise(np.cumsum([0, *used.sum(axis=1)]))):
+        spectra[start:stop] = values[layers, row].compress(used[row], axis=1).T  # one row stays in the cache
+    for row in np.flatnonzero(counts[used] < layers.size):
         known = np.isfinite(spectra[row])
         spectra[row] = np.interp(energy, energy[known], spectra[row, known])
     starts = np.flatnonzero(np.diff(energy, prepend=-np.inf) > 1e-6 * np.ptp(energy))
