@@ -1,7 +1,7 @@
 """From values to colours, the same in the window and in figures."""
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, lru_cache
 
 import numpy as np
 
@@ -67,7 +67,7 @@ class ColourScale:
 
 def _percentiles(image: np.ndarray, contrast: Contrast, signed: bool) -> tuple[float, float]:
     # Golden-ratio steps cannot fall in step with a lattice or a row, as a fixed stride would.
-    sample = image.ravel() if image.size <= SAMPLED_PIXELS else image.ravel()[_scatter(image.size)]
+    sample = image.ravel() if image.size <= SAMPLED_PIXELS else image.flat[_scatter(image.size)]
     sample = np.sort(sample[np.isfinite(sample)])
     if not sample.size:
         return 0.0, 1.0
@@ -79,7 +79,7 @@ def _percentiles(image: np.ndarray, contrast: Contrast, signed: bool) -> tuple[f
     return (-max(-low, high), max(-low, high)) if signed else (low, high)
 
 
-@cache
+@lru_cache(16)
 def _scatter(size: int) -> np.ndarray:
     return np.sort((np.arange(SAMPLED_PIXELS) * (np.sqrt(5) - 1) / 2 % 1 * size).astype(int))
 

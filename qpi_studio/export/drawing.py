@@ -1,5 +1,6 @@
 """Pictures and plots on matplotlib axes. Import it late: matplotlib is slow to load."""
 
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from threading import RLock
@@ -18,7 +19,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 from qpi_studio.data.results import Plot, Series
 from qpi_studio.data.units import labelled, prefixed, round_length
 from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
-from qpi_studio.export.pictures import Axis, Picture, colours_of, rescaled
+from qpi_studio.export.pictures import Picture, colours_of, rescaled
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
@@ -52,16 +53,27 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
         yield Figure(figsize=(width_mm / 25.4, height_mm / 25.4), layout="constrained")
 
 
-def draw_series(axes: Axes, series: Sequence[Series], colours: Sequence[str], *, line_pt: float = 0.9) -> None:
-    for one, colour in zip(series, colours_of(series, colours), strict=True):
-        axes.plot(one.x, one.y, color=colour, label=one.label, linewidth=line_pt, **_STYLES[one.style])
+def draw_series(
+    axes: Axes, series: Sequence[Series], palette: Sequence[str], *, line_pt: float = 0.9, like: Sequence[Series] = ()
+) -> None:
+    """A curve takes the colour that its name has among those of `like`."""
+    for one, colour in zip(series, colours_of((*like, *series), palette)[len(like) :], strict=True):
+        style = {"linewidth": line_pt, **_STYLES[one.style]}
+        if palette is ON_IMAGE and one.style in ("points", "crosses"):  # peaks lie on the brightest colours
+            style["path_effects"] = [withStroke(linewidth=1.6 if one.style == "points" else 1.3, foreground="black")]
+        axes.plot(one.x, one.y, color=colour, label=one.label, **style)
         if one.x_error is not None or one.y_error is not None:
             axes.errorbar(one.x, one.y, one.y_error, one.x_error, fmt="none", ecolor=colour, elinewidth=0.5)
 
 
-def draw_plot(axes: Axes, plot: Plot) -> None:
-    draw_series(axes, plot.series, ON_PAPER)
-    axes.set(xlabel=plot.x_label, ylabel=plot.y_label)
+def draw_plot(axes: Axes, plot: Plot, *, neighbours: Sequence[Plot] = ()) -> None:
+    """Among `neighbours`, the plots of one page, a curve has the colour that its name has in the fullest of them."""
+    names = {one.label for one in plot.series}
+    kin = [other for other in neighbours if names <= {one.label for one in other.series}]
+    like = max(kin, key=lambda other: len({one.label for one in other.series})).series if kin and all(names) else ()
+    draw_series(axes, plot.series, ON_PAPER, like=like)
+    _label(axes.xaxis, plot.x_label)
+    _label(axes.yaxis, plot.y_label)
     axes.set(xscale="log" if plot.log_x else "linear", yscale="log" if plot.log_y else "linear")
     for side in [side for side, is_log in ((axes.xaxis, plot.log_x), (axes.yaxis, plot.log_y)) if is_log]:
         side.set_major_formatter("{x:g}")  # the default labels are TeX, which is turned off
@@ -69,9 +81,10 @@ def draw_plot(axes: Axes, plot: Plot) -> None:
     axes.set_aspect("equal" if plot.equal_axes else "auto")
     lines, labels = axes.get_legend_handles_labels()
     if len(legend := dict(zip(labels, lines, strict=True))) > 1:
-        # A plot with equal axes, such as a Brillouin zone, has no empty corner.
-        above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 2, "columnspacing": 1}
-        axes.legend(legend.values(), legend.keys(), handlelength=1.4, **(above if plot.equal_axes else {}))
+        # A plot with equal axes, such as a Brillouin zone, has no empty corner. On a page, a letter stands above it.
+        above: dict[str, Any] = {"loc": "lower center", "bbox_to_anchor": (0.5, 1), "ncols": 3, "columnspacing": 1}
+        place = above if plot.equal_axes and not neighbours else {}
+        axes.legend(legend.values(), legend.keys(), handlelength=1.4, handletextpad=0.4, labelspacing=0.3, **place)
 
 
 def draw_picture(
@@ -97,17 +110,16 @@ def draw_picture(
         axes.axvline((x0 + x1) / 2, color="white", linewidth=0.6)
         axes.text(0.47, 0.97, "raw", transform=axes.transAxes, ha="right", va="top", **_OUTLINED)
     draw_series(axes, [rescaled(series, x.factor, y.factor) for series in overlays], ON_IMAGE, line_pt=0.5)
-    is_map = picture.view != "cut" and min(picture.values.shape) > 1
-    axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if is_map else "auto")
-    _label(axes.xaxis, x)
-    _label(axes.yaxis, y)
+    axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if picture.is_map else "auto")
+    _label(axes.xaxis, x.label)
+    _label(axes.yaxis, y.label)
     axes.set_title(picture.caption)
     bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=labelled(picture.name, unit))
     spans_decade = scale.kind == "log" and 0 < 10 * scale.low < scale.high
     locator = LogLocator(subs=(1, 3) if scale.high < 1e3 * scale.low else (1,)) if spans_decade else MaxNLocator(5)
     ticks = np.array(locator.tick_values(scale.low * factor, scale.high * factor))
     bar.set_ticks(ticks[(ticks >= scale.low * factor) & (ticks <= scale.high * factor)].tolist())
-    if is_map:
+    if picture.is_map:
         length = round_length(abs(x1 - x0) / 4)
         text = f"{length:g} {x.unit}" if x.unit != "2π/a" else f"{length:g} × 2π/a"
         thickness = abs(y1 - y0) / 90
@@ -138,8 +150,9 @@ def _draw_image(axes: Axes, picture: Picture, scale: ColourScale, factor: float)
     return axes.imshow(values, colours, norm, origin="lower", extent=extent, interpolation="none")
 
 
-def _label(side: Any, axis: Axis) -> None:
-    if axis.name in ("qx", "qy"):
-        side.set_label_text(labelled(rf"$\mathregular{{q_{axis.name[1]}}}$", axis.unit), parse_math=True)
+def _label(side: Any, text: str) -> None:
+    """With a true subscript in qx, ky and their like. Any other text stays text."""
+    if vector := re.fullmatch(r"([qk])([xy])( \([\w/ ]+\))?", text):
+        side.set_label_text(rf"$\mathregular{{{vector[1]}_{vector[2]}}}${vector[3] or ''}", parse_math=True)
     else:
-        side.set_label_text(axis.label)
+        side.set_label_text(text)

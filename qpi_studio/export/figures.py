@@ -1,8 +1,10 @@
 """Any view of an analysis as a journal figure, with the numbers behind it."""
 
 import io
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 import numpy as np
 
@@ -15,6 +17,9 @@ from qpi_studio.export.tables import write_tables
 from qpi_studio.io.files import AnyPath, replacing
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import Figure
+
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
 
 SUFFIXES = (".pdf", ".svg", ".png")
 
@@ -78,32 +83,35 @@ def drawing_of(analysis: Analysis, figure: Figure) -> Drawing:
     return Drawing(picture, tuple(overlays), replace(raw, **on_same_axes))
 
 
-def render(drawing: Drawing, figure: Figure) -> bytes:
-    """The bytes of the figure's file."""
-    from qpi_studio.export.drawing import draw_picture, draw_plot, journal_figure
+def draw(axes: "Axes", drawing: Drawing, figure: Figure, *, neighbours: Sequence[Plot] = ()) -> None:
+    """Draw on matplotlib's axes, with the figure's contrast and zoom."""
+    from qpi_studio.export.drawing import draw_picture, draw_plot
 
     content, ranges = drawing.content, (figure.x_range, figure.y_range)
-    shape = 0.72
-    if isinstance(content, Picture) and content.view != "cut" and min(content.values.shape) > 1:
-        width, height = (
-            np.ptp(given or axis.edges) for given, axis in zip(ranges, (content.x, content.y), strict=True)
-        )
+    if isinstance(content, Plot):
+        draw_plot(axes, content, neighbours=neighbours)
+        return
+    draw_picture(
+        axes,
+        content,
+        content.scale(figure.contrast, ranges),
+        overlays=drawing.overlays,
+        ranges=ranges,
+        left=(drawing.left, drawing.left.scale_beside(content, figure.contrast, ranges)) if drawing.left else None,
+        veil_inferred=figure.veil_inferred,
+    )
+
+
+def render(drawing: Drawing, figure: Figure) -> bytes:
+    """The bytes of the figure's file."""
+    from qpi_studio.export.drawing import journal_figure
+
+    content, shape = drawing.content, 0.72
+    if isinstance(content, Picture) and content.is_map:
+        width, height = np.ptp(figure.x_range or content.x.edges), np.ptp(figure.y_range or content.y.edges)
         shape = float(np.clip(0.15 + 0.66 * height / (width or 1), 0.35, 1.6))
     with journal_figure(figure.width_mm, shape * figure.width_mm, font_pt=figure.font_pt) as page:
-        axes = page.add_subplot()
-        if isinstance(content, Plot):
-            draw_plot(axes, content)
-        else:
-            left = (drawing.left, drawing.left.scale_beside(content, figure.contrast)) if drawing.left else None
-            draw_picture(
-                axes,
-                content,
-                content.scale(figure.contrast),
-                overlays=drawing.overlays,
-                ranges=ranges,
-                left=left,
-                veil_inferred=figure.veil_inferred,
-            )
+        draw(page.add_subplot(), drawing, figure)
         file = io.BytesIO()
         page.savefig(file, format=figure.format, dpi=figure.dpi)
     return file.getvalue()

@@ -23,6 +23,23 @@ STEPS = {
     "SuppressCore": "dimmed about q = 0",
     "Denoise": "denoised",
     "Symmetrize": "symmetrised",
+    "SetAxes": "given its axes",
+    "AverageSweeps": "averaged over its sweeps",
+    "RotateLockIn": "rotated into the lock-in's in-phase component",
+    "CorrectBias": "corrected in bias",
+    "RemoveSpikes": "cleared of spikes",
+    "CalibrateConductance": "calibrated against the current",
+    "RepairRows": "repaired in the rows with a fault or a tip change",
+    "SmoothSpectra": "smoothed in energy",
+    "Differentiate": "differentiated in energy",
+    "Subsample": "thinned out",
+    "Mask": "masked",
+    "Region": "limited to a region",
+    "FourierFilter": "filtered in q space",
+    "MultiAtom": "reduced to one defect's pattern by the multi-atom method",
+    "Antisymmetrize": "antisymmetrised in energy",
+    "PhaseReference": "referenced in phase to the opposite energy",
+    "GapMap": "turned into a gap map",
 }
 FITS = {
     "PeakFit": "Peaks were tracked through energy along a cut and fitted in each layer",
@@ -105,7 +122,7 @@ def _settings(item: Declared, cut_unit: str = "") -> str:
         value, unit = getattr(item, name), detail(field, "unit") or ""
         usual = detail(field, "advanced") and name not in item.changed()
         if value not in (None, "", (), {}) and name not in UNSTATED and item.applies(name) and not usual:
-            text = f"{len(value)} points" if name == "rejected" else _text(value)
+            text = str(len(value)) if name == "rejected" else _text(value)
             stated.append(f"{_lowered(field.title or name)}: {text} {cut_unit if unit == CUT_UNIT else unit}".strip())
     return f" ({'; '.join(stated)})" if stated else ""
 

@@ -14,6 +14,7 @@ from qpi_studio.export.colours import ColourScale
 from qpi_studio.pipeline.exports import Contrast
 
 UNEVEN_ROWS = 1024
+Ranges = Sequence[Pair | None] | None  # of x and of y, in the data's own units
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,6 +35,11 @@ class Axis:
     def edges(self) -> Pair:
         return float(self.centres[0] - self.step / 2), float(self.centres[-1] + self.step / 2)
 
+    def within(self, limits: Pair | None) -> slice:
+        """The pixels between two limits, or all if that would leave fewer than three."""
+        first, last = np.searchsorted(self.centres, sorted(limits or self.edges))
+        return slice(first, last) if last - first >= 3 else slice(None)
+
     def nearest(self, place: float) -> int:
         return int(np.abs(self.centres - place).argmin())
 
@@ -50,14 +56,22 @@ class Picture:
     shading: Shading = "plain"
     inferred: np.ndarray | None = None
 
-    def scale(self, contrast: Contrast | None = None) -> ColourScale:
-        return ColourScale.of(self.values, contrast or Contrast.of_view(self.view), self.view, shading=self.shading)
+    @property
+    def is_map(self) -> bool:
+        """Whether x and y are the same kind of length, so that it has equal axes and a scale bar."""
+        return self.view != "cut" and min(self.values.shape) > 1
 
-    def scale_beside(self, other: "Picture", contrast: Contrast | None) -> ColourScale:
+    def scale(self, contrast: Contrast | None = None, ranges: Ranges = None) -> ColourScale:
+        contrast, values = contrast or Contrast.of_view(self.view), self.values
+        if contrast.follow_zoom and ranges:
+            values = values[self.y.within(ranges[1]), self.x.within(ranges[0])]
+        return ColourScale.of(values, contrast, self.view, shading=self.shading)
+
+    def scale_beside(self, other: "Picture", contrast: Contrast | None, ranges: Ranges = None) -> ColourScale:
         """For a split view: the other's scale, so that one colour bar is true of both, if they share a quantity."""
         if (self.name, self.unit) == (other.name, other.unit):
-            return other.scale(contrast)
-        return self.scale(contrast and contrast.replace(limits=None))
+            return other.scale(contrast, ranges)
+        return self.scale(contrast and contrast.replace(limits=None), ranges)
 
     def veil(self) -> np.ndarray:
         """RGBA bytes that dim the inferred pixels, so that the measured ones stand out."""

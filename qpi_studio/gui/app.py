@@ -35,7 +35,7 @@ def start(settings: QSettings | None = None) -> Window:
     window = Window(
         settings or QSettings(QSettings.Format.IniFormat, QSettings.Scope.UserScope, "QPI Studio", "window")
     )
-    window.show()
+    window.show_to_fit()
     return window
 
 

@@ -1,5 +1,6 @@
 """The strips around the views: open files, a banner for what is left out, and the status bar."""
 
+import time
 from functools import partial
 
 from PySide6.QtCore import QSize, Qt, QTimer
@@ -10,7 +11,7 @@ from qpi_studio.gui.files import Files
 from qpi_studio.gui.jobs import Job
 from qpi_studio.gui.panels.file_info import ChannelChoice
 from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.widgets import changing_label, label, plain_tip, push_button, row, tool_button
+from qpi_studio.gui.widgets import changing_label, label, plain_tip, push_button, row, small_button, tool_button
 
 
 class FileBar(QWidget):
@@ -25,6 +26,7 @@ class FileBar(QWidget):
             studio, "conductance", "The channel that is analysed. It was guessed from the data."
         )
         self.channel.setMinimumContentsLength(20)
+        self.channel.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # a stray key must not change what is analysed
         row(self.tabs, label("Channel", "faint"), self.channel, on=self).setStretch(0, 1)
         self._document.changed.connect(self._refresh)
 
@@ -38,7 +40,7 @@ class FileBar(QWidget):
             for index, entry in enumerate(workspace.entries):
                 self.tabs.addTab(entry.name.replace("&", "&&"))
                 self.tabs.setTabToolTip(index, plain_tip(str(entry.paths[0])))
-                close = tool_button("close", "Close this file", partial(self._files.close, index))
+                close = tool_button("close", "Close file", partial(self._files.close, index))
                 close.setIconSize(QSize(12, 12))
                 self.tabs.setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
         self.tabs.setCurrentIndex(workspace.active)
@@ -53,8 +55,10 @@ class Banner(QFrame):
         self._studio, self._step = studio, 0
         self.setObjectName("banner")
         self.text = label("", wrap=True)
-        self.show_step = push_button("Show step", "", lambda: studio.reveal_requested.emit("steps", self._step))
-        self.retry = push_button("Try again", "", studio.results.retry)
+        self.show_step = push_button(
+            "Show step", "Go to its settings", lambda: studio.reveal_requested.emit("steps", self._step)
+        )
+        self.retry = push_button("Try again", "Run again what failed or was cancelled", studio.results.retry)
         self.locate = push_button("Find the file…", "Say where the file is now", files.locate)
         row(self.text, self.show_step, self.retry, self.locate, on=self, margin=5).setStretch(0, 1)
         self.text.setIndent(6)
@@ -91,18 +95,19 @@ class StatusBar(QStatusBar):
         self._job: Job | None = None
         self.readout, self._title = changing_label(), label("", "faint")
         self._bar = QProgressBar(textVisible=False, maximum=1000)
-        self._bar.setFixedSize(140, 8)
-        self.cancel = tool_button("close", "Cancel", self.cancel_job)
+        self._bar.setFixedSize(140, 6)
+        self.cancel = small_button("close", "Cancel the running job", self.cancel_job)
         self._progress = QWidget()
         row(self._title, self._bar, self.cancel, on=self._progress)
-        self.setFixedHeight(self._progress.sizeHint().height() + 4)
+        self.setFixedHeight(self._progress.sizeHint().height() + 2)
         self.setSizeGripEnabled(False)
         self.readout.setIndent(8)
         self.addWidget(self.readout, 1)
         self.addPermanentWidget(self._progress)
         self._progress.hide()
-        studio.pointed.connect(self.readout.setText)
-        studio.told.connect(partial(self.showMessage, timeout=5000))
+        self._told_at = 0.0
+        studio.pointed.connect(self._point)
+        studio.told.connect(self._tell)
         timer = QTimer(self)
         timer.timeout.connect(self._poll)
         timer.start(120)
@@ -110,6 +115,15 @@ class StatusBar(QStatusBar):
     def cancel_job(self) -> None:
         if self._job:
             self._jobs.cancel(self._job.name)
+
+    def _tell(self, text: str) -> None:
+        self._told_at = time.monotonic()
+        self.showMessage(text, 10_000)
+
+    def _point(self, text: str) -> None:
+        self.readout.setText(text)
+        if text and time.monotonic() > self._told_at + 3:  # a message that has been read makes way
+            self.clearMessage()
 
     def _poll(self) -> None:
         titled = [job for job in self._jobs.active if job.title and job.started]

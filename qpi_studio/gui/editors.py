@@ -7,8 +7,8 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtGui import QKeyEvent, QWheelEvent
-from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit
+from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QWheelEvent
+from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QStyledItemDelegate
 
 from qpi_studio.pipeline.declared import choices
 
@@ -37,6 +37,7 @@ class Choice(QComboBox):
         self.setFocusPolicy(Qt.FocusPolicy.StrongFocus)
         self.setSizeAdjustPolicy(QComboBox.SizeAdjustPolicy.AdjustToMinimumContentsLengthWithIcon)
         self.setMinimumContentsLength(6)
+        self.setMaxVisibleItems(24)
         self.offer(options)
         self.activated.connect(self.edited)
 
@@ -54,6 +55,12 @@ class Choice(QComboBox):
         self.offer(self._options if value in self._options else [*self._options, value])
         self.setCurrentIndex(self._options.index(value))
 
+    def showPopup(self) -> None:
+        if not self.findChild(QStyledItemDelegate, options=Qt.FindChildOption.FindDirectChildrenOnly):
+            self.setItemDelegate(QStyledItemDelegate(self))  # the box's own one ignores the style sheet
+        self.view().setMinimumWidth(self.view().sizeHintForColumn(0) + 24)  # no choice is cut short
+        super().showPopup()
+
     def wheelEvent(self, event: QWheelEvent) -> None:
         event.ignore()  # scrolling a panel must not change its settings
 
@@ -66,6 +73,7 @@ class Typed(QLineEdit):
     def __init__(self, depth: int, is_text: bool, *, optional: bool) -> None:
         super().__init__()
         self._depth, self._is_text, self._optional = depth, is_text, optional
+        self.unit = ""
         self.setMinimumWidth(50)
         self.setPlaceholderText("automatic" if optional else "")
         self.editingFinished.connect(self._finish)
@@ -87,6 +95,19 @@ class Typed(QLineEdit):
         if (text := _written(value, self._is_text)) != self.text():
             self.setText(text)
             self.setCursorPosition(0)
+
+    def show_unit(self, unit: str) -> None:
+        """Write a unit at the right end of the field."""
+        if unit != self.unit:
+            self.unit = unit
+            self.setTextMargins(0, 0, self.fontMetrics().horizontalAdvance(unit) + 4 * bool(unit), 0)
+
+    def paintEvent(self, event: QPaintEvent) -> None:
+        super().paintEvent(event)
+        with QPainter(self) as painter:
+            painter.setPen(self.palette().placeholderText().color())
+            place = Qt.AlignmentFlag.AlignRight | Qt.AlignmentFlag.AlignVCenter
+            painter.drawText(self.rect().adjusted(0, 0, -6, 0), place, self.unit)
 
     def _finish(self) -> None:
         if self.isModified():

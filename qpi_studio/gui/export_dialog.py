@@ -1,85 +1,104 @@
-"""Exporting one view as a figure, with a preview of the page."""
+"""Figures on their way out: the dialogs with a preview of the page, and the clipboard."""
 
+from collections.abc import Callable, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import Path
+from typing import Any
 
 from PySide6.QtCore import Qt
-from PySide6.QtGui import QGuiApplication, QImage, QPixmap
-from PySide6.QtWidgets import QDialog, QLabel, QWidget
+from PySide6.QtGui import QImage, QPixmap
+from PySide6.QtWidgets import QDialog, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
-from qpi_studio.export.batch import default_name
+from qpi_studio.data.progress import Progress
+from qpi_studio.export.batch import default_name, shareable
 from qpi_studio.export.figures import drawing_of, render, save_figure
+from qpi_studio.export.panels import render_panels
+from qpi_studio.export.publication import paper_panels, save_publication
 from qpi_studio.export.tables import file_name
+from qpi_studio.gui.data_units import data_units
+from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.forms import Form
-from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.views.report_view import FIGURE_KINDS
-from qpi_studio.gui.widgets import column, label, push_button, row
+from qpi_studio.gui.studio import CLIPBOARD_DPI, FIGURE_KINDS, Studio
+from qpi_studio.gui.widgets import column, label, notice_label, push_button, row
+from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import Figure
+from qpi_studio.pipeline.publication import Publication
 
-PREVIEW_PX = 480
 REMEMBERED = ("format", "width_mm", "font_pt")
 
 
 def copy_figure(studio: Studio, figure: Figure) -> None:
-    """Put a figure on the clipboard, at a size that suits a lab book."""
-    analyse, figure = studio.results.analysis_for_job(), figure.replace(format="png", dpi=250)
-
-    def done(png: bytes) -> None:
-        QGuiApplication.clipboard().setImage(QImage.fromData(png))
-        studio.told.emit("The figure is on the clipboard.")
-
-    studio.jobs.submit(
-        "copy",
-        lambda progress: render(drawing_of(analyse(progress), figure), figure),
-        done,
-        lane="files",
-        title="Drawing",
-    )
+    analyse, figure = studio.results.analysis_for_job(), figure.replace(format="png", dpi=CLIPBOARD_DPI)
+    studio.copy_picture(lambda progress: render(drawing_of(analyse(progress), figure), figure))
 
 
-class ExportDialog(QDialog):
-    def __init__(self, studio: Studio, figure: Figure) -> None:
+def copy_overview(studio: Studio, figures: list[Figure]) -> None:
+    """Put several views on the clipboard as one picture, headed by what a lab book needs to know of them."""
+    analyse = studio.results.analysis_for_job()
+    style = Publication(format="png", dpi=200, width_mm=210, columns=2 if len(figures) == 4 else 3)
+
+    def draw(progress: Progress) -> bytes:
+        analysis = analyse(progress)
+        panels = [(drawing_of(analysis, figure), figure) for figure in figures]
+        facts = "; ".join(f"{name}: {text}" for name, text in analysis.measurement.described().items())
+        steps = ", ".join(step.title for step in analysis.recipe.steps) or "none"
+        return render_panels(panels, style, heading=f"{analysis.measurement.name}. Steps: {steps}.\n{facts}")
+
+    studio.copy_picture(draw)
+
+
+class _PreviewDialog(QDialog):
+    """An export's settings beside its page, which is drawn anew after each change."""
+
+    def __init__(self, studio: Studio, title: str, preview_px: tuple[int, int], *above: QWidget) -> None:
         self._analyse = studio.results.analysis_for_job()
         super().__init__(studio.window)
         self._studio = studio
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
-        self.setWindowTitle("Export figure")
-        earlier = {name: studio.settings.value(f"figure/{name}", getattr(figure, name)) for name in REMEMBERED}
-        self.form = Form(skip=("view",))
-        self.form.show_value(figure.replace(**earlier), {"cut": [cut.name for cut in studio.document.recipe.cuts]})
+        self.setWindowTitle(title)
+        self.form, self.preview = Form(skip=("view",)), notice_label()
         self.form.edited.connect(self._draw)
-        self.preview: QLabel = label("Drawing…", "faint", wrap=True)
-        self.preview.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self.preview.setFixedSize(PREVIEW_PX, PREVIEW_PX)
-        self.save_button = push_button("Save…", "Write the figure, and its numbers as CSV", self._save)
-        self.save_button.setStyleSheet("font-weight: 600")
-        buttons = row(
-            push_button("Add to recipe", "Have the recipe write this figure each time it is run", self._keep),
-            push_button("Copy", "Put the figure on the clipboard", lambda: copy_figure(studio, self.form.value)),
-            None,
-            push_button("Cancel", "", self.reject),
-            self.save_button,
-        )
+        self.preview.setText("Drawing…")
+        self.preview.setMargin(0)
+        self.preview.setFixedSize(*preview_px)
+        self.save_button = push_button("Save…", "Write the figure and its numbers", self._save, main=True)
+        self.keep_button = push_button("Add to recipe", "Have the recipe write this each time it is run", self._keep)
+        copy = push_button("Copy", "Put the figure on the clipboard", self._copy)
+        cancel = push_button("Cancel", "Close without writing anything", self.reject)
         side = QWidget()
-        side.setMinimumWidth(280)
-        column(self.form, None, on=side)
+        side.setFixedWidth(self.fontMetrics().averageCharWidth() * 44)
+        column(*above, self.form, None, on=side, gap=10)
+        buttons = row(self.keep_button, copy, None, cancel, self.save_button)
         column(row(self.preview, side, gap=14), buttons, on=self, margin=12, gap=10)
         self.finished.connect(self._stop)
-        self._draw(self.form.value)
+
+    @staticmethod
+    def draw(analysis: Analysis, export: Any) -> bytes:
+        raise NotImplementedError
+
+    @staticmethod
+    def write(analysis: Analysis, path: Path, export: Any) -> list[Path]:
+        raise NotImplementedError
+
+    def name(self) -> str:
+        """Ends the name of the file."""
+        return file_name(self.form.value.name or default_name(self.form.value))
 
     def _stop(self) -> None:
         self._studio.jobs.drop("figure preview")
 
-    def _draw(self, figure: Figure) -> None:
-        dots = int(25.4 * PREVIEW_PX * self.devicePixelRatio() / figure.width_mm)
-        small, analyse = figure.replace(format="png", dpi=max(50, min(dots, 1200))), self._analyse
-        self._studio.jobs.submit(
-            "figure preview",
-            lambda progress: render(drawing_of(analyse(progress), small), small),
-            self._show,
-            lane="files",
-            failed=self._show,
-        )
+    def _png(self, dpi: int) -> "partial[bytes]":
+        return partial(_drawn, type(self), self._analyse, self.form.value.replace(format="png", dpi=dpi))
+
+    def _copy(self) -> None:
+        self._studio.copy_picture(self._png(CLIPBOARD_DPI))
+
+    def _draw(self) -> None:
+        dots = int(25.4 * self.preview.width() * self.devicePixelRatio() / self.form.value.width_mm)
+        work = self._png(max(50, min(2 * dots, 1200)))
+        self._studio.jobs.submit("figure preview", work, self._show, lane="files", failed=self._show)
 
     def _show(self, png: bytes | QpiStudioError) -> None:
         if isinstance(png, QpiStudioError):
@@ -93,16 +112,92 @@ class ExportDialog(QDialog):
         self.preview.setPixmap(QPixmap.fromImage(image))
 
     def _keep(self) -> None:
-        document = self._studio.document
-        document.edit("Add Figure", exports=(*document.recipe.exports, self.form.value))
-        self._studio.reveal_requested.emit("exports", len(document.recipe.exports) - 1)
+        document, export = self._studio.document, self.form.value
+        exports = [*(other for other in document.recipe.exports if not self._replaces(other)), export]
+        document.edit(f"Add {export.title}", exports=exports)
+        self._studio.reveal_requested.emit("exports", len(exports) - 1)
         self.accept()
 
+    def _replaces(self, other: object) -> bool:
+        return other == self.form.value
+
     def _save(self) -> None:
-        figure, studio = self.form.value, self._studio
-        kinds = {f".{figure.format}": FIGURE_KINDS[f".{figure.format}"]} | FIGURE_KINDS
-        if path := studio.ask_save("Export figure", f"{studio.stem}_{file_name(default_name(figure))}", kinds):
-            for name in REMEMBERED:
-                studio.settings.setValue(f"figure/{name}", getattr(figure, name))
-            studio.export("Exporting", partial(save_figure, path=path, figure=figure))
+        export, studio = self.form.value, self._studio
+        kinds = {f".{export.format}": FIGURE_KINDS[f".{export.format}"]} | FIGURE_KINDS
+        if path := studio.ask_save(self.windowTitle(), f"{studio.stem}_{self.name()}", kinds):
+            analyse, write = self._analyse, type(self).write
+            studio.write("Exporting", lambda progress: write(analyse(progress), path, export))
             self.accept()
+
+
+class ExportDialog(_PreviewDialog):
+    """One view. `figures` holds each of the window's views by its title."""
+
+    def __init__(self, studio: Studio, figures: Mapping[str, Figure], title: str) -> None:
+        self.view, above = Choice(list(figures)), QWidget()
+        self.view.setToolTip("The view to export, with its zoom and contrast")
+        row(label("View"), self.view, on=above).setStretch(1, 1)
+        super().__init__(studio, "Export figure", (520, 440), above)
+        self._figures = figures
+        self.view.show_value(title)
+        self.view.edited.connect(lambda: self._show_view(self.form.value.model_dump(include=set(REMEMBERED))))
+        self.accepted.connect(self._remember)
+        stored = {name: studio.settings.value(f"figure/{name}") for name in REMEMBERED}
+        self._show_view({name: value for name, value in stored.items() if value is not None})
+
+    @staticmethod
+    def draw(analysis: Analysis, export: Any) -> bytes:
+        return render(drawing_of(analysis, export), export)
+
+    @staticmethod
+    def write(analysis: Analysis, path: Path, export: Any) -> list[Path]:
+        return save_figure(analysis, path, export)
+
+    def _show_view(self, style: Mapping[str, Any]) -> None:
+        figure, recipe = self._figures[self.view.value()], self._studio.document.recipe
+        with suppress(QpiStudioError):  # another release may have stored it
+            figure = figure.replace(**style)
+        self.form.show_value(figure, {"cut": [cut.name for cut in recipe.cuts]})
+        self.form.show_units(data_units(figure, recipe, self._studio.results.scene))
+        self._draw()
+
+    def _remember(self) -> None:
+        for name in REMEMBERED:
+            self._studio.settings.setValue(f"figure/{name}", getattr(self.form.value, name))
+
+
+class PaperDialog(_PreviewDialog):
+    """The figure, tables and methods of a paper: as the recipe lists them, or else with q space as on screen."""
+
+    def __init__(self, studio: Studio) -> None:
+        about = "Beside the figure go the numbers behind each panel, every table as CSV, xlsx and LaTeX, "
+        about += "a methods paragraph, and the recipe that makes it all again."
+        if not studio.document.recipe.fits:
+            raise QpiStudioError("Add a fit first. Export figure writes a single view.")
+        super().__init__(studio, "Export for a paper", (760, 540), label(about, "faint", wrap=True))
+        self._listed = next((one for one in studio.document.recipe.exports if isinstance(one, Publication)), None)
+        zoom = studio.document.view.ranges.get("q")
+        reach = float(f"{min(max(map(abs, limits)) for limits in zoom):.3g}") if zoom else None
+        on_screen = Publication(name="paper", energy_v=float(f"{studio.results.energy:.6g}"), q_limit=reach)
+        self.form.show_value(self._listed or on_screen)
+        self._draw()
+
+    @staticmethod
+    def draw(analysis: Analysis, export: Any) -> bytes:
+        return render_panels(paper_panels(analysis, export), export)
+
+    @staticmethod
+    def write(analysis: Analysis, path: Path, export: Any) -> list[Path]:
+        files = save_publication(analysis, path, export)
+        recipe = shareable(analysis).replace(exports=[export.replace(format=path.suffix[1:])])
+        recipe.save(recipe_file := path.with_name(f"{path.stem}_recipe.toml"))
+        return [*files, recipe_file]
+
+    def _replaces(self, other: object) -> bool:
+        return other is self._listed
+
+
+def _drawn(
+    kind: type[_PreviewDialog], analyse: Callable[[Progress], Analysis], export: Any, progress: Progress
+) -> bytes:
+    return kind.draw(analyse(progress), export)

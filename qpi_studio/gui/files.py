@@ -12,18 +12,24 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
 from qpi_studio.export.many import Finished, run_many
+from qpi_studio.gui.first_view import zoomed_to_pattern
+from qpi_studio.gui.portable import IN_LATTICE, on_the_lattice, without_corrections
 from qpi_studio.gui.studio import Studio
 from qpi_studio.io.load import ENDINGS, is_point_spectrum, load
 from qpi_studio.pipeline.demo import Ready, ready_recipe, write_demo
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.workspace.file import SUFFIX, claim_results, open_workspace, save_workspace
 from qpi_studio.workspace.start import first_recipe
-from qpi_studio.workspace.state import Paths, Workspace
+from qpi_studio.workspace.state import Entry, Paths, Store, Workspace
 
 _PATTERNS = " ".join(f"*{ending}" for ending in (*ENDINGS, ".VERT", ".toml", SUFFIX))
 OPENABLE = f"Measurements, recipes and workspaces ({_PATTERNS});;All files (*)"
 MOST_SEPARATE_SPECTRA = 8  # more .dat files than this, opened at once, are the points of one measurement
 RECENT = 10
+
+
+def _opened(paths: Paths, measurement: Measurement, recipe: Recipe, progress: Progress) -> tuple[Entry, Measurement]:
+    return zoomed_to_pattern(Store(measurements={paths: measurement}), Entry(paths, recipe), progress), measurement
 
 
 class Files(QObject):
@@ -64,9 +70,9 @@ class Files(QObject):
     def open_demo(self, name: Ready = "cuprate") -> None:
         folder = Path(QStandardPaths.writableLocation(QStandardPaths.StandardLocation.CacheLocation), "demo")
 
-        def work(progress: Progress) -> tuple[Paths, Measurement, Recipe]:
+        def work(progress: Progress) -> tuple[Entry, Measurement]:
             path = write_demo(folder, progress, name)
-            return (path,), load(path), ready_recipe(name)
+            return _opened((path,), load(path), ready_recipe(name), progress)
 
         self._studio.jobs.submit(f"demo {name}", work, self._add, lane="files", title="Simulating the demo")
 
@@ -151,12 +157,15 @@ class Files(QObject):
         studio.jobs.submit(f"batch {folder}", work, done, title="Running the recipe")
 
     def share_recipe(self) -> None:
-        """Give every open file the active one's recipe. Each keeps its own channels."""
+        """Give every open file the active one's recipe. Each keeps its own channels, and none gets its rejections."""
         workspace, recipe = self._document.workspace, self._document.recipe
-        parts = {part: getattr(recipe, part) for part in ("steps", "cuts", "fits", "exports", "inputs")}
+        portable = on_the_lattice(recipe, self._studio.results.scene)
         for index, entry in enumerate(workspace.entries):
+            given = portable if index == workspace.active else without_corrections(portable)
+            parts = {part: getattr(given, part) for part in ("steps", "cuts", "fits", "exports", "inputs")}
             workspace = workspace.change(index, recipe=entry.recipe.replace(**parts))
         self._document.change("Apply recipe to all", workspace)
+        self._studio.told.emit(f"Every open file now has this recipe. {IN_LATTICE if portable != recipe else ''}")
 
     def when_safe(self, action: Callable[[], object]) -> None:
         """Do something that drops the workspace, after offering to save it."""
@@ -176,9 +185,9 @@ class Files(QObject):
         self._studio.jobs.submit(f"open {path}", work, done, lane="files", title=f"Opening {path.name}")
 
     def _open_measurement(self, paths: Paths) -> None:
-        def work(progress: Progress) -> tuple[Paths, Measurement, Recipe]:
+        def work(progress: Progress) -> tuple[Entry, Measurement]:
             measurement = load(paths[0] if len(paths) == 1 else paths, progress=progress)
-            return paths, measurement, first_recipe(measurement, progress)
+            return _opened(paths, measurement, first_recipe(measurement, progress), progress)
 
         def failed(error: QpiStudioError) -> None:
             self.glimpsed.emit(None)
@@ -189,11 +198,14 @@ class Files(QObject):
             title + str(paths), work, self._add, lane="files", title=title, preview=self.glimpsed.emit, failed=failed
         )
 
-    def _add(self, opened: tuple[Paths, Measurement, Recipe]) -> None:
-        paths, measurement, recipe = opened
-        workspace = self._document.workspace
+    def _add(self, opened: tuple[Entry, Measurement]) -> None:
+        (entry, measurement), workspace = opened, self._document.workspace
+        paths = entry.paths
         workspace.store.measurements[paths] = measurement
-        self._document.change(f"Open {paths[0].name}", workspace.add(paths, recipe), is_work=False)
+        workspace = workspace.add(paths, entry.recipe).change(-1, view=entry.view)
+        self._document.change(f"Open {paths[0].name}", workspace, is_work=False)
+        if entry.view.ranges:
+            self._studio.told.emit("q space is zoomed in on the pattern. Double-click it to see all.")
         self.glimpsed.emit(None)
         if len(paths) == 1:
             self._remember(paths[0])

@@ -27,7 +27,7 @@ class FollowBar(QWidget):
         self.follow.setChecked(True)
         self.follow.setToolTip("Read new spectra as the microscope writes them")
         self.text, self._bar = changing_label("faint"), QProgressBar(textVisible=False)
-        self._bar.setFixedSize(140, 8)
+        self._bar.setFixedSize(140, 6)
         self.check = QPushButton("Check tip, frame and lock-in")
         self.check.setToolTip("Keep watch for a tip change, Bragg peaks outside the frame and a wrong lock-in phase")
         layout = row(self.follow, self._bar, self.text, self.check, on=self, gap=10)

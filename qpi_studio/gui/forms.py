@@ -1,16 +1,16 @@
 """A form for any declared settings."""
 
+import re
 from collections.abc import Collection, Mapping, Sequence
 from functools import partial
-from html import escape
 from typing import Any
 
-from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QFormLayout, QToolButton, QWidget
+from PySide6.QtCore import Signal
+from PySide6.QtWidgets import QFormLayout, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
-from qpi_studio.gui.editors import Editor, Tick, editor_for
-from qpi_studio.gui.widgets import column, emptied, label, row, say
+from qpi_studio.gui.editors import Editor, Tick, Typed, editor_for
+from qpi_studio.gui.widgets import Fold, column, emptied, label, plain_tip, say
 from qpi_studio.pipeline.cuts import CUT_UNIT
 from qpi_studio.pipeline.declared import Declared, detail
 
@@ -26,13 +26,9 @@ class Form(QWidget):
         self.editors: dict[str, Editor] = {}
         self._skip = skip
         self._offered: Mapping[str, Sequence[str]] = {}
-        self._rows: dict[str, tuple[QWidget, Any]] = {}
+        self._units: Mapping[str, str] = {}
         self._body = QWidget()
-        self._more = QToolButton()
-        self._more.setText("More settings")
-        self._more.setCheckable(True)
-        self._more.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
-        self._more.setStyleSheet("QToolButton:checked { background: transparent; }")
+        self._more = Fold("More settings", "The settings that seldom need changing")
         self._more.toggled.connect(self._refresh)
         self.error = label("", "alarm", wrap=True)
         self._layout = column(self._body, self._more, self.error, on=self, gap=2)
@@ -48,6 +44,12 @@ class Form(QWidget):
             self._build()
         self._refresh()
 
+    def show_units(self, units: Mapping[str, str]) -> None:
+        """By setting, the units that depend on the data, so that no declaration can give them."""
+        if units != self._units:
+            self._units = units
+            self._refresh()
+
     def complain(self, error: object) -> None:
         say(self.error, error)
 
@@ -57,41 +59,38 @@ class Form(QWidget):
         self._form.setContentsMargins(0, 0, 0, 0)
         self._form.setVerticalSpacing(4)
         self._form.setFieldGrowthPolicy(QFormLayout.FieldGrowthPolicy.AllNonFixedFieldsGrow)
-        self.editors, self._rows = {}, {}
+        self.editors = {}
         fields = type(self.value).model_fields if self.value is not None else {}
         for name, field in sorted(fields.items(), key=lambda item: bool(detail(item[1], "advanced"))):
-            tip = field.description or ""
             empty = detail(field, "empty") or "automatic"
             editor = editor_for(field.annotation, empty=empty, offered=self._offered.get(name))
             if editor is None or name in self._skip:
                 continue
             editor.setAccessibleName(field.title or name)
             editor.edited.connect(partial(self._commit, name, editor))
-            line, unit = QWidget(), label("", "faint")
-            row(editor, unit, on=line, gap=4)
-            line.setToolTip(f"<p>{escape(tip)}</p>")
+            editor.setToolTip(plain_tip(field.description or ""))
             if isinstance(editor, Tick):
                 editor.setText(field.title or name)
-                self._form.addRow(line)
+                self._form.addRow(editor)
             else:
                 title = label(field.title or name)
-                title.setToolTip(line.toolTip())
-                self._form.addRow(title, line)
-            self.editors[name], self._rows[name] = editor, (line, unit)
+                title.setToolTip(editor.toolTip())
+                self._form.addRow(title, editor)
+            self.editors[name] = editor
 
     def _refresh(self) -> None:
         self.complain(None)
         has_more = False
         for name, editor in self.editors.items():
-            field, (line, unit_label) = type(self.value).model_fields[name], self._rows[name]
+            field = type(self.value).model_fields[name]
             advanced, applies, unit = detail(field, "advanced"), self.value.applies(name), detail(field, "unit")
             has_more |= bool(advanced and applies)
-            if (visible := applies and (self._more.isChecked() or not advanced)) != self._form.isRowVisible(line):
-                self._form.setRowVisible(line, visible)
-            say(unit_label, self.value.unit() if unit == CUT_UNIT else unit)
+            if (visible := applies and (self._more.isChecked() or not advanced)) != self._form.isRowVisible(editor):
+                self._form.setRowVisible(editor, visible)
+            if isinstance(editor, Typed):
+                editor.show_unit(self._units.get(name) or (self.value.unit() if unit == CUT_UNIT else unit or ""))
             editor.show_value(getattr(self.value, name))
         self._more.setVisible(has_more)
-        self._more.setArrowType(Qt.ArrowType.DownArrow if self._more.isChecked() else Qt.ArrowType.RightArrow)
 
     def _commit(self, name: str, editor: Editor) -> None:
         if self.editors.get(name) is not editor:  # it lost the focus while the form was being rebuilt
@@ -99,7 +98,8 @@ class Form(QWidget):
         try:
             changed = self.value.replace(**{name: editor.value()})
         except QpiStudioError as error:
-            self.complain(str(error).split(": ", 1)[-1])
+            title = type(self.value).model_fields[name].title or name  # the message names it as files do
+            self.complain(re.sub(rf"^{name}[.\d]*:", f"{title}:", str(error).split(": ", 1)[-1]))
             return
         self.value = changed
         self._refresh()

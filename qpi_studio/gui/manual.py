@@ -1,16 +1,22 @@
 """The manual, read offline from the Markdown pages in docs/."""
 
+import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from PySide6.QtCore import Qt, QUrl
-from PySide6.QtGui import QImage, QTextCursor, QTextDocument
+from PySide6.QtGui import QColor, QImage, QTextBlock, QTextCursor, QTextDocument, QTextFormat, QTextTable
 from PySide6.QtWidgets import QDialog, QListWidget, QTextBrowser, QWidget
 
 from qpi_studio.data.resources import MANUAL
+from qpi_studio.gui import theme
 from qpi_studio.gui.widgets import row
 
 FIRST = "first-analysis"
 PICTURE_PX = 680
+# Pages that are not named here come last.
+_ORDER = f"""{FIRST} microscope cleanup conventions denoising fitting tutorial-dopings sparse phase-sensitive maps
+    simulator recipes workspaces python formats reference install""".split()
 _MODULES = {
     "cleanup": "checks energy lockin masks rows spikes sweeps",
     "conventions": "cuts drift fourier geometry lattice normalize",
@@ -42,6 +48,42 @@ class _Page(QTextBrowser):
             image.setDevicePixelRatio(ratio)
         return image
 
+    def blocks(self) -> Iterator[QTextBlock]:
+        block = self.document().begin()
+        while block.isValid():
+            yield block
+            block = block.next()
+
+    def show_markdown(self, text: str) -> None:
+        """Qt sets Markdown solid, so this adds the air and the quiet rules of a page."""
+        self.setMarkdown(text)
+        colours, editing = theme.current(), QTextCursor(self.document())
+        editing.beginEditBlock()
+        for block in self.blocks():
+            cursor, style = QTextCursor(block), block.blockFormat()
+            if cursor.currentTable():
+                style.setTopMargin(0)
+                style.setBottomMargin(0)
+            elif style.hasProperty(QTextFormat.Property.BlockCodeFence):
+                style.setBackground(QColor(colours.window))
+                style.setNonBreakableLines(False)
+            else:
+                style.setTopMargin(20 if style.headingLevel() > 1 else 8)
+                style.setBottomMargin(8)
+                style.setLineHeight(118, style.LineHeightTypes.ProportionalHeight.value)
+            if "\ufffc" not in block.text():  # a picture is no line of text
+                cursor.setBlockFormat(style)
+        for table in self.document().rootFrame().childFrames():
+            if isinstance(table, QTextTable):
+                rules = table.format()
+                rules.setBorderBrush(QColor(colours.border))
+                rules.setBorderStyle(rules.BorderStyle.BorderStyle_Solid)
+                rules.setCellPadding(5)
+                rules.setTopMargin(8)
+                rules.setBottomMargin(8)
+                table.setFormat(rules)
+        editing.endEditBlock()
+
 
 class Manual(QDialog):
     def __init__(self, parent: QWidget) -> None:
@@ -49,7 +91,7 @@ class Manual(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Manual")
         self.page: str = ""
-        self._pages = sorted(MANUAL.glob("*.md"), key=lambda page: (page.stem != FIRST, page.stem))
+        self._pages = sorted(MANUAL.glob("*.md"), key=lambda page: ([*_ORDER, page.stem].index(page.stem), page))
         self._contents, self.text = QListWidget(), _Page()
         self._contents.addItems(
             [page.read_text(encoding="utf-8").split("\n", 1)[0].lstrip("# ") for page in self._pages]
@@ -71,14 +113,31 @@ class Manual(QDialog):
             return
         if name != self.page:
             self.page = name
-            self.text.setMarkdown(path.read_text(encoding="utf-8"))
+            self.text.show_markdown(path.read_text(encoding="utf-8"))
             self._contents.setCurrentRow(self._pages.index(path))
-        block = self.text.document().begin()
-        while heading and block.isValid():
-            if block.blockFormat().headingLevel() and block.text().lower().startswith(
-                heading.lower().replace("-", " ")
-            ):
-                self.text.moveCursor(QTextCursor.MoveOperation.End)
-                self.text.setTextCursor(QTextCursor(block))
-                return
-            block = block.next()
+        wanted = _words(heading)
+        headings = [block for block in self.text.blocks() if block.blockFormat().headingLevel()]
+        self._scroll_to(next((block for block in headings if _words(block.text()).startswith(wanted)), headings[0]))
+
+    def show_about(self, kind: type) -> None:
+        """Show the page about a kind of item, from the heading that names it or under which it is first named."""
+        self.show_page(page_about(kind))
+        names = {kind.__name__, getattr(kind, "title", "")} - {""}
+        named = re.compile(rf"\b({'|'.join(map(re.escape, names))})\b")
+        heading, found = None, []
+        for block in self.text.blocks():
+            heading = block if block.blockFormat().headingLevel() else heading
+            if named.search(block.text()) and not block.blockFormat().hasProperty(QTextFormat.Property.BlockCodeFence):
+                found.append((heading is not block, block.position(), heading))
+        if found and (heading := min(found)[2]):
+            self._scroll_to(heading)
+
+    def _scroll_to(self, block: QTextBlock) -> None:
+        top = self.text.document().documentLayout().blockBoundingRect(block).top()
+        self.text.document().size()  # lays out the rest, so that the scroll bar reaches that far
+        self.text.verticalScrollBar().setValue(round(top) - 24)
+
+
+def _words(text: str) -> str:
+    """A heading and a link to it, brought to the same letters."""
+    return re.sub(r"\W", "", text.lower())

@@ -5,7 +5,7 @@ from functools import partial
 from typing import TYPE_CHECKING, get_args
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QGuiApplication, QKeySequence
+from PySide6.QtGui import QAction, QActionGroup, QGuiApplication, QKeySequence
 from PySide6.QtWidgets import QMenu, QMessageBox, QToolButton
 
 from qpi_studio.export.batch import save_cube, save_fit_tables
@@ -15,10 +15,10 @@ from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.manual import FIRST
-from qpi_studio.gui.panels.sample_tools import publish
+from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.panels.simulate import SimulateDialog
 from qpi_studio.gui.panels.sparse import SparseDialog
-from qpi_studio.gui.views.report_view import TABLE_KINDS
+from qpi_studio.gui.studio import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
@@ -38,6 +38,17 @@ CUT_TOOLS: dict[type[Cut], tuple[str, str]] = {
     ArcCut: ("A", "Drag from the centre outwards."),
     RadialCut: ("R", "Drag from the centre outwards."),
 }
+# What the toolbar's buttons add to their names in a tooltip.
+TIPS = {
+    "Correct drift": "Straighten the atomic lattice, and move every channel with it.",
+    "Denoise": "Remove speckle and noise in q space, and score the result on held-out data.",
+    "Fit peaks": "Follow the peaks along the selected cut through every energy.",
+    "Snap to lattice directions": "Cuts snap to q = 0, Bragg peaks and lattice directions, unless Shift is held.",
+    "Raw beside processed": "Show the data without the recipe's steps, left of a divider that can be dragged.",
+    "Veil inferred pixels": "Dim what a reconstruction filled in.",
+    "Copy all views": "One picture with the file's name and settings, for a lab book.",
+    **{f"Draw {kind.title.lower()}": advice for kind, (_, advice) in CUT_TOOLS.items()},
+}
 
 
 class Menus:
@@ -52,8 +63,7 @@ class Menus:
         bar = window.menuBar()
         self._file(bar.addMenu("&File"))
         self._edit(bar.addMenu("&Edit"))
-        self.analyse = bar.addMenu("&Analyse")
-        self._analyse(self.analyse)
+        self._analyse(bar.addMenu("&Analyse"))
         self._view(bar.addMenu("&View"))
         help_menu = bar.addMenu("&Help")
         self.add(help_menu, "Manual", window.open_manual, "F1", always=True)
@@ -82,7 +92,7 @@ class Menus:
         action = self.actions[text] = menu.addAction(text)
         action.triggered.connect(lambda: self._studio.attempt(run))
         action.setShortcut(QKeySequence(keys))
-        action.setToolTip(f"{text} ({keys})" if keys else text)
+        action.setToolTip("\n".join(filter(None, (f"{text} ({keys})" if keys else text, TIPS.get(text)))))
         if icon_name:
             action.setIcon(icon(icon_name))
             action.setIconVisibleInMenu(False)
@@ -125,7 +135,7 @@ class Menus:
         self.add(
             others, "Movie of the sweep…", partial(self._export, save_movie, "sweep", {".gif": "GIF", ".mp4": "MP4"})
         )
-        self.add(menu, "Export for a paper…", partial(publish, self._studio))
+        self.add(menu, "Export for a paper…", window.fits.export_paper)
         self.add(menu, "Export everything…", window.exports.write_all, "Ctrl+Shift+E")
         menu.addSeparator()
         self.add(menu, "Quit", window.close, "Ctrl+Q", always=True)
@@ -142,7 +152,11 @@ class Menus:
             menu.addAction(action)
         menu.addSeparator()
         self.add(menu, "Copy figure", lambda: window.copy_figure(window.board.pointed_pane()), "Ctrl+Shift+C")
+        self.add(menu, "Copy all views", window.copy_all_views, "Ctrl+Shift+A", "copy")
         self.add(menu, "Copy as Python script", self._copy_script)
+        menu.addSeparator()
+        self.selected = menu.addMenu("Selected step")
+        menu.aboutToShow.connect(self._offer_selected)
         self.add(menu, "Apply recipe to all open files", window.files.share_recipe)
         menu.addSeparator()
         self.add(menu, "Cancel the running job", window.status.cancel_job, "Ctrl+.", always=True)
@@ -154,9 +168,8 @@ class Menus:
         self.add(menu, "Fit peaks", partial(window.fits.add, PeakFit), "Ctrl+F", "fit")
         self.add(menu, "Check tip, frame and lock-in", partial(window.fits.ensure, CheckMeasurement), "Ctrl+K")
         self.add(menu, "Sparse measurement…", lambda: SparseDialog(self._studio).show(), always=True)
-        self._need_file += [
-            menu.addMenu(panel.add_menu) for panel in (window.steps, window.cuts, window.fits, window.exports)
-        ]
+        menu.addSeparator()
+        self._need_file += [menu.addMenu(panel.add_menu) for panel in window.item_panels]
         menu.addSeparator()
         for kind, (key, _) in CUT_TOOLS.items():
             action = self.add(menu, f"Draw {kind.title.lower()}", partial(self._choose_tool, kind), key, kind.__name__)
@@ -188,23 +201,40 @@ class Menus:
             self._toggles[name] = self.add(menu, text, partial(self._toggle, name), key, icon_name)
             self._toggles[name].setCheckable(True)
         units = menu.addMenu("Unit of q")
-        for unit in get_args(QUnit):
-            self.add(units, unit, partial(self._choose_unit, unit))
-        self.add(menu, "Enlarge the view under the mouse", lambda: board.enlarge(board.pointed_pane()), "F")
+        self._one_of(units, [self.add(units, unit, partial(self._choose_unit, unit)) for unit in get_args(QUnit)])
+        menu.addSeparator()
+        self._need_file += [menu.addMenu(pane.menu) for pane in board.panes]
+        self.add(menu, "Enlarge the view under the mouse", board.enlarge_pointed, "F")
         self.add(menu, "Reset zoom", lambda: document.look(ranges={}), "Home")
         menu.addSeparator()
-        menu.addActions([dock.toggleViewAction() for dock in window.docks.values()])
+        menu.addMenu("Panels").addActions([dock.toggleViewAction() for dock in window.docks.values()])
         self.add(menu, "Reset layout", window.reset_layout, always=True)
-        self.add(menu, "Light theme", partial(window.set_theme, theme.LIGHT), always=True)
-        self.add(menu, "Dark theme", partial(window.set_theme, theme.DARK), always=True)
+        looks = {"Light theme": theme.LIGHT, "Dark theme": theme.DARK}
+        self._one_of(
+            menu, [self.add(menu, text, partial(window.set_theme, looks[text]), always=True) for text in looks]
+        )
+        self.actions["Dark theme" if theme.current() is theme.DARK else "Light theme"].setChecked(True)
+
+    @staticmethod
+    def _one_of(menu: QMenu, actions: list[QAction]) -> None:
+        group = QActionGroup(menu)
+        for action in actions:
+            group.addAction(action).setCheckable(True)
+
+    def _offer_selected(self) -> None:
+        panel = self._window.front_panel()
+        self.selected.menuAction().setEnabled(isinstance(panel, ItemPanel) and panel.item is not None)
+        if isinstance(panel, ItemPanel):
+            self.selected.setTitle(f"Selected {panel.noun}")
+            panel.fill_menu(self.selected)
 
     def _toolbar(self) -> None:
         bar = self._window.addToolBar("Tools")
         bar.setObjectName("tools")
         bar.setMovable(False)
-        bar.setIconSize(QSize(20, 20))
+        bar.setIconSize(QSize(18, 18))
         bar.toggleViewAction().setVisible(False)
-        worded = ("Correct drift", "Denoise", "Fit peaks", "Export figure…")
+        worded = ("Correct drift", "Denoise", "Fit peaks", "Copy all views", "Export figure…")
         groups = (
             [self.actions[text] for text in ("Open…", "Save workspace", "Undo", "Redo")],
             [self.actions[text] for text in worded[:3]],
@@ -220,7 +250,7 @@ class Menus:
         self.unit.edited.connect(lambda: self._choose_unit(self.unit.value()))
         self._need_file.append(bar.addWidget(self.unit))
         bar.addSeparator()
-        bar.addAction(self.actions[worded[3]])
+        bar.addActions([self.actions[text] for text in worded[3:]])
         for text in worded:
             if isinstance(button := bar.widgetForAction(self.actions[text]), QToolButton):
                 button.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
@@ -234,6 +264,7 @@ class Menus:
         if names & {"q_unit", *self._toggles}:
             view = self._studio.document.view
             self.unit.show_value(view.q_unit)
+            self.actions[view.q_unit].setChecked(True)
             for name, action in self._toggles.items():
                 action.setChecked(getattr(view, name))
 

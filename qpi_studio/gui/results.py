@@ -63,7 +63,8 @@ class Results(QObject):
         if not self._document.view.overlays:
             return []
         steps = [outcome.report for outcome in self.scene.outcomes] if self.scene else []
-        return [report for report in (*steps, *self.fits.values()) if isinstance(report, Report)]
+        fits = [self.fits.get(fit.name) for fit in self._document.recipe.fits]  # in order, so that colours stay
+        return [report for report in (*steps, *fits) if isinstance(report, Report)]
 
     def outcome(self, index: int) -> Outcome:
         """What became of one step of the active recipe."""

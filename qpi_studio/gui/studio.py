@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from PySide6.QtCore import QObject, QSettings, Signal
+from PySide6.QtGui import QGuiApplication, QImage
 from PySide6.QtWidgets import QFileDialog, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
@@ -13,6 +14,10 @@ from qpi_studio.gui.document import Document
 from qpi_studio.gui.jobs import Jobs
 from qpi_studio.gui.results import Results
 from qpi_studio.pipeline.analysis import Analysis
+
+FIGURE_KINDS = {".pdf": "PDF", ".svg": "SVG", ".png": "PNG"}
+TABLE_KINDS = {".csv": "CSV", ".xlsx": "Excel workbook", ".tex": "LaTeX"}
+CLIPBOARD_DPI = 250  # suits a lab book
 
 
 class Studio(QObject):
@@ -63,7 +68,8 @@ class Studio(QObject):
         """Write files in the background, and say which."""
 
         def done(files: list[Path]) -> None:
-            self.told.emit(f"Wrote {', '.join(file.name for file in files[:4])}{' and more' if files[4:] else ''}.")
+            others = {1: "", 2: f" and {files[-1].name}"}.get(len(files), f" and {len(files) - 1} more files")
+            self.told.emit(f"Wrote {files[0].name}{others} to {files[0].parent}.")
 
         self.jobs.submit(f"write {id(work)}", work, done, lane="files", title=title)
 
@@ -71,6 +77,15 @@ class Studio(QObject):
         """Write files from the analysis on screen, in the background."""
         analyse = self.results.analysis_for_job()
         self.write(title, lambda progress: work(analyse(progress)))
+
+    def copy_picture(self, draw: Callable[[Progress], bytes]) -> None:
+        """Draw a PNG in the background, and put it on the clipboard."""
+
+        def done(image: QImage) -> None:
+            QGuiApplication.clipboard().setImage(image)
+            self.told.emit("The picture is on the clipboard.")
+
+        self.jobs.submit("copy", lambda progress: QImage.fromData(draw(progress)), done, lane="files", title="Drawing")
 
     @property
     def stem(self) -> str:

@@ -1,9 +1,12 @@
 """Light and dark looks."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
+from string import Template
 
 from PySide6.QtGui import QColor, QPalette
 from PySide6.QtWidgets import QApplication
+
+from qpi_studio.data.resources import RESOURCES
 
 Role = QPalette.ColorRole
 
@@ -11,22 +14,48 @@ Role = QPalette.ColorRole
 @dataclass(frozen=True)
 class Theme:
     window: str
-    surface: str
-    raised: str
+    surface: str  # of views, lists and fields
+    raised: str  # of buttons
     border: str
     text: str
     faint: str
+    disabled: str
     accent: str
+    solid: str  # an accent that carries white text
+    selected: str
     alarm: str
+    good: str
     curves: tuple[str, ...]
 
 
 DARK = Theme(
-    *("#1b1d22", "#24272e", "#30343d", "#3b404b", "#e4e6eb", "#9aa1ad", "#4c9ffe", "#ff8a73"),
+    window="#1b1d22",
+    surface="#24272e",
+    raised="#2d313a",
+    border="#3b404b",
+    text="#e4e6eb",
+    faint="#a3aab6",
+    disabled="#6b727f",
+    accent="#4c9ffe",
+    solid="#2b76d9",
+    selected="#2c4669",
+    alarm="#ff8a73",
+    good="#5fd69b",
     curves=("#5fb0ff", "#ffa24d", "#5fd69b", "#f58fcb", "#f2d24b", "#b39dff"),
 )
 LIGHT = Theme(
-    *("#eef0f3", "#ffffff", "#f8f9fb", "#cfd4dc", "#1d2128", "#5f6875", "#1769d6", "#b93015"),
+    window="#eef0f3",
+    surface="#ffffff",
+    raised="#f8f9fb",
+    border="#cfd4dc",
+    text="#1d2128",
+    faint="#58616e",
+    disabled="#9aa1ad",
+    accent="#1769d6",
+    solid="#1769d6",
+    selected="#cfe0f7",
+    alarm="#b93015",
+    good="#0b7a4b",
     curves=("#0072b2", "#d55e00", "#009e73", "#b8508f", "#a87b00", "#6a4fc9"),
 )
 
@@ -52,26 +81,9 @@ def apply_theme(theme: Theme) -> None:
             palette.setColor(role, QColor(colour))
     palette.setColor(Role.HighlightedText, QColor("#0d1117" if theme is DARK else "#ffffff"))
     for role in (Role.WindowText, Role.Text, Role.ButtonText):
-        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(theme.faint).darker(130 if theme is DARK else 70))
+        palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(theme.disabled))
     app.setStyle("Fusion")
     app.setPalette(palette)
-    app.setStyleSheet(f"""
-        QToolBar {{ border: 0; border-bottom: 1px solid {theme.border}; padding: 2px 4px; spacing: 1px; }}
-        QToolBar::separator {{ background: {theme.border}; width: 1px; margin: 5px 6px; }}
-        QToolButton {{ border: 0; border-radius: 4px; padding: 3px; }}
-        QToolButton:hover {{ background: {theme.border}; }}
-        QToolButton:checked {{ background: #55{theme.accent[1:]}; }}
-        QToolButton::menu-indicator {{ image: none; }}
-        QTabBar::tab {{ border: 0; border-bottom: 2px solid transparent; padding: 5px 9px; color: {theme.faint}; }}
-        QTabBar::tab:selected {{ color: {theme.text}; border-bottom-color: {theme.accent}; }}
-        QTabWidget::pane {{ border: 0; }}
-        QListWidget, QTableView, QTreeWidget {{ border: 1px solid {theme.border}; border-radius: 4px; }}
-        QListWidget::item {{ padding: 3px 2px; }}
-        QSplitter::handle {{ background: transparent; }}
-        QStatusBar::item {{ border: 0; }}
-        #pane {{ background: {theme.surface}; border-radius: 6px; }}
-        #banner {{ background: {theme.surface}; border-left: 3px solid {theme.alarm}; }}
-        QLabel[tone="faint"] {{ color: {theme.faint}; }}
-        QLabel[tone="alarm"] {{ color: {theme.alarm}; }}
-        QLabel[tone="heading"] {{ font-weight: 600; }}
-    """)
+    folder = RESOURCES / "style"
+    sheet = Template((folder / "window.qss").read_text(encoding="utf-8"))
+    app.setStyleSheet(sheet.substitute(asdict(theme), folder=folder.as_posix()))

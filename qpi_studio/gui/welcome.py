@@ -1,5 +1,6 @@
 """What the window shows before a file is open."""
 
+from collections.abc import Callable
 from functools import partial
 
 from PySide6.QtCore import Qt
@@ -13,7 +14,7 @@ from qpi_studio.pipeline.demo import READY
 
 
 class Welcome(QWidget):
-    def __init__(self, files: Files) -> None:
+    def __init__(self, files: Files, browse: Callable[[], object]) -> None:
         super().__init__()
         self._files = files
         logo, title = label(), label("Drop a measurement here", "heading")
@@ -29,7 +30,12 @@ class Welcome(QWidget):
         tip = "A simulated grid, with its analysis"
         self.demos = {name: push_button(title, tip, partial(files.open_demo, name)) for name, title in READY.items()}
         buttons = column(
-            row(None, push_button("Open…", "Ctrl+O", files.ask_open), None),
+            row(
+                None,
+                push_button("Open…", "Open files (Ctrl+O)", files.ask_open, main=True),
+                push_button("Browse a folder…", "See its files as thumbnails (Ctrl+B)", browse),
+                None,
+            ),
             row(None, label("or try a demo:", "faint"), *self.demos.values(), None),
             gap=14,
         )

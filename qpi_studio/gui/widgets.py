@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import cache
 from html import escape
 
-from PySide6.QtCore import QEvent, QObject, QRect, QRectF, QSize, Qt
-from PySide6.QtGui import QIcon, QIconEngine, QPainter, QPixmap
+from PySide6.QtCore import QRect, QRectF, QSize, Qt
+from PySide6.QtGui import QFont, QIcon, QIconEngine, QPainter, QPixmap
 from PySide6.QtSvg import QSvgRenderer
 from PySide6.QtWidgets import (
+    QApplication,
     QBoxLayout,
     QGridLayout,
     QLabel,
@@ -36,7 +37,7 @@ class _Outline(QIconEngine):
         self.name = name
 
     def paint(self, painter: QPainter, rect: QRect, mode: QIcon.Mode, state: QIcon.State) -> None:
-        colour = theme.current().border if mode == QIcon.Mode.Disabled else theme.current().text
+        colour = theme.current().disabled if mode == QIcon.Mode.Disabled else theme.current().text
         pen = f'fill="none" stroke="{colour}" stroke-width="1.4" stroke-linecap="round" stroke-linejoin="round"'
         svg = f'<svg viewBox="0 0 20 20"><path {pen} d="{_outlines()[self.name]}"/></svg>'
         QSvgRenderer(svg.encode()).render(painter, QRectF(rect))
@@ -59,28 +60,33 @@ def icon(name: str) -> QIcon:
 
 
 class Scrolled(QScrollArea):
-    """Scrolls `content` up and down, and asks for just the height that it needs."""
+    """Scrolls `content` up and down."""
 
     def __init__(self) -> None:
         super().__init__()
         self.content = QWidget()
-        self.content.setContentsMargins(0, 0, 4, 0)
         self.setWidget(self.content)
         self.setWidgetResizable(True)
         self.setFrameShape(QScrollArea.Shape.NoFrame)
         self.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
 
-    def sizeHint(self) -> QSize:
-        # Measured as if the scroll bar were there, or the line that it costs would keep it there.
-        narrow = self.width() - self.verticalScrollBar().sizeHint().width()
-        hint, wrapped = self.content.sizeHint(), self.content.heightForWidth(narrow)
-        return QSize(hint.width(), wrapped if wrapped > 0 else hint.height())
 
-    def eventFilter(self, watched: QObject, event: QEvent) -> bool:
-        """A scroll area sees its content's events."""
-        if event.type() in (QEvent.Type.LayoutRequest, QEvent.Type.Resize):
-            self.updateGeometry()
-        return super().eventFilter(watched, event)
+class Fold(QToolButton):
+    """A heading that is checked while what it stands for is unfolded."""
+
+    def __init__(self, text: str, tip: str) -> None:
+        super().__init__()
+        self.setObjectName("fold")
+        self.setText(text)
+        self.setToolTip(tip)
+        self.setCheckable(True)
+        self.setIconSize(QSize(12, 12))
+        self.setToolButtonStyle(Qt.ToolButtonStyle.ToolButtonTextBesideIcon)
+        self.toggled.connect(self._turn)
+        self._turn(False)
+
+    def _turn(self, is_open: bool) -> None:
+        self.setIcon(icon("down" if is_open else "right"))
 
 
 def emptied(layout: QBoxLayout, old: QWidget) -> QWidget:
@@ -91,6 +97,13 @@ def emptied(layout: QBoxLayout, old: QWidget) -> QWidget:
     return new
 
 
+def small_font() -> QFont:
+    """For axes and colour bars."""
+    font = QApplication.font()
+    font.setPointSizeF(0.88 * font.pointSizeF())
+    return font
+
+
 def grid_on(widget: QWidget) -> QGridLayout:
     grid = QGridLayout(widget)
     grid.setContentsMargins(0, 0, 0, 0)
@@ -99,7 +112,7 @@ def grid_on(widget: QWidget) -> QGridLayout:
 
 
 def label(text: str = "", tone: str = "", *, wrap: bool = False) -> QLabel:
-    """Plain text, never markup, in the tone "", "faint", "alarm" or "heading"."""
+    """Plain text, never markup, in the tone "", "faint", "alarm", "good" or "heading"."""
     widget = QLabel(text)
     widget.setTextFormat(Qt.TextFormat.PlainText)
     widget.setProperty("tone", tone)
@@ -114,6 +127,14 @@ def changing_label(tone: str = "") -> QLabel:
     """A label that takes the room left over, so that new text moves nothing around it."""
     widget = label("", tone)
     widget.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Preferred)
+    return widget
+
+
+def notice_label() -> QLabel:
+    """What a view says while it has nothing to show."""
+    widget = label("", "faint", wrap=True)
+    widget.setAlignment(Qt.AlignmentFlag.AlignCenter)
+    widget.setMargin(16)
     return widget
 
 
@@ -133,8 +154,18 @@ def tool_button(icon_name: str, tip: str, action: Callable[[], object] | None = 
     return button
 
 
-def push_button(text: str, tip: str, action: Callable[[], object]) -> QPushButton:
+def small_button(icon_name: str, tip: str, action: Callable[[], object] | None = None) -> QToolButton:
+    """For the bar above a view."""
+    button = tool_button(icon_name, tip, action)
+    button.setIconSize(QSize(15, 15))
+    button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
+    return button
+
+
+def push_button(text: str, tip: str, action: Callable[[], object], *, main: bool = False) -> QPushButton:
+    """`main` marks the button that a dialog or page is there for."""
     button = QPushButton(text)
+    button.setObjectName("main" if main else "")
     button.setToolTip(tip)
     button.setAutoDefault(False)
     button.clicked.connect(lambda: action())

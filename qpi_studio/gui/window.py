@@ -20,17 +20,18 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.gui import theme
 from qpi_studio.gui.bars import Banner, FileBar, StatusBar
-from qpi_studio.gui.export_dialog import ExportDialog, copy_figure
+from qpi_studio.gui.export_dialog import ExportDialog, copy_figure, copy_overview
 from qpi_studio.gui.files import Files
 from qpi_studio.gui.first_look import FirstLook
 from qpi_studio.gui.follow import FollowBar
-from qpi_studio.gui.manual import Manual, page_about
+from qpi_studio.gui.manual import Manual
 from qpi_studio.gui.menus import Menus
 from qpi_studio.gui.panels.browser import BrowsePanel
 from qpi_studio.gui.panels.cuts import CutsPanel
 from qpi_studio.gui.panels.exports import ExportsPanel
 from qpi_studio.gui.panels.file_info import FilePanel
 from qpi_studio.gui.panels.fits import FitsPanel
+from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.panels.steps import StepsPanel
 from qpi_studio.gui.recovery import Recovery
 from qpi_studio.gui.studio import Studio
@@ -39,6 +40,8 @@ from qpi_studio.gui.views.pane import Pane
 from qpi_studio.gui.welcome import Welcome
 from qpi_studio.gui.widgets import column
 from qpi_studio.pipeline.checks import CheckMeasurement
+
+USUAL_SIZE = QSize(1600, 940)
 
 
 class Window(QMainWindow):
@@ -51,24 +54,26 @@ class Window(QMainWindow):
         self.studio = studio = Studio(self, settings)
         self.files, self.board, self.status = Files(studio), Board(studio), StatusBar(studio)
         self.file_bar, self.banner = FileBar(studio, self.files), Banner(studio, self.files)
-        self.welcome, self._desk, self._pages = Welcome(self.files), QWidget(), QStackedWidget()
+        self.welcome, self._desk, self._pages = Welcome(self.files, self.browse), QWidget(), QStackedWidget()
         self.follow_bar, self.recovery = FollowBar(studio), Recovery(studio)
         self.first_look: FirstLook | None = None
-        column(self.file_bar, self.follow_bar, self.banner, self.board, on=self._desk, margin=4, gap=4).setStretch(3, 1)
+        column(self.file_bar, self.follow_bar, self.banner, self.board, on=self._desk, gap=3).setStretch(3, 1)
+        self._desk.setContentsMargins(0, 2, 5, 0)
         self._pages.addWidget(self.welcome)
         self._pages.addWidget(self._desk)
         self.setCentralWidget(self._pages)
         self.setStatusBar(self.status)
 
-        self.steps, self.cuts, self.fits = StepsPanel(studio), CutsPanel(studio), FitsPanel(studio)
+        self.steps, self.cuts, self.fits = StepsPanel(studio), CutsPanel(studio), FitsPanel(studio, self.board)
         self.exports, self.file_panel = ExportsPanel(studio), FilePanel(studio)
         self.browser = BrowsePanel(studio)
         self.setTabPosition(Qt.DockWidgetArea.AllDockWidgetAreas, QTabWidget.TabPosition.North)
         self.docks: dict[str, QDockWidget] = {}
-        for panel in (self.steps, self.cuts, self.fits, self.exports):
+        self.item_panels: tuple[ItemPanel, ...] = (self.steps, self.cuts, self.fits, self.exports)
+        self.panels = (*self.item_panels, self.file_panel, self.browser)
+        for panel in self.panels:
             self._dock(panel, panel.title)
-        self._dock(self.file_panel, self.file_panel.title)
-        self._dock(self.browser, self.browser.title)
+        self.docks[self.fits.title].visibilityChanged.connect(self.fits.set_in_front)
         self.docks[self.steps.title].raise_()
         self.menus = Menus(self)
         self.follow_bar.check.clicked.connect(lambda: self.fits.ensure(CheckMeasurement))
@@ -81,7 +86,7 @@ class Window(QMainWindow):
         studio.reveal_requested.connect(self._reveal)
         studio.document.changed.connect(self._refresh)
         self._may_close = False
-        self.resize(self.screen().availableSize().boundedTo(QSize(1600, 940)))
+        self.resize(self.screen().availableSize().boundedTo(USUAL_SIZE))
         self._first_layout = self._layout()
         self._restore_layout({name: settings.value(f"layout/{name}") for name in self._first_layout})
         if isinstance(geometry := settings.value("geometry"), QByteArray):
@@ -89,7 +94,21 @@ class Window(QMainWindow):
         self._refresh()
 
     def export_figure(self, pane: Pane) -> None:
-        ExportDialog(self.studio, pane.figure()).open()
+        ExportDialog(self.studio, {one.title: one.figure() for one in (*self._drawn_panes(), pane)}, pane.title).open()
+
+    def copy_all_views(self) -> None:
+        copy_overview(self.studio, [pane.figure() for pane in self._drawn_panes() if pane.shown.isChecked()])
+
+    def _drawn_panes(self) -> list[Pane]:
+        return [pane for pane in self.board.useful_panes() if pane.has_content]
+
+    def front_panel(self) -> QWidget | None:
+        return next((panel for panel in self.panels if not panel.visibleRegion().isEmpty()), None)
+
+    def show_to_fit(self) -> None:
+        """Show the window. On a small screen it is maximised, or its frame would push the status bar out of sight."""
+        is_small = self.screen().availableSize().boundedTo(USUAL_SIZE + QSize(20, 60)) != USUAL_SIZE + QSize(20, 60)
+        self.showMaximized() if is_small and not self.studio.settings.contains("geometry") else self.show()
 
     def copy_figure(self, pane: Pane) -> None:
         copy_figure(self.studio, pane.figure())
@@ -100,14 +119,17 @@ class Window(QMainWindow):
 
     def open_manual(self, page: str = "", heading: str = "") -> None:
         """By default at the page about the dialog in front, or about what the visible panel has selected."""
-        panels = (self.steps, self.cuts, self.fits, self.exports, self.file_panel, self.browser)
-        panel = next((panel for panel in panels if not panel.visibleRegion().isEmpty()), None)
+        panel = self.front_panel() if self.studio.document.entry else None
         front = QApplication.activeWindow()
-        subject = front if front not in (None, self) else getattr(panel, "item", None) or panel
+        subject = (
+            front
+            if front is not None and front is not self and not isinstance(front, Manual)
+            else getattr(panel, "item", None) or panel
+        )
         manual = self.findChild(Manual) or Manual(self)
         manual.show()
         manual.raise_()
-        manual.show_page(page or page_about(type(subject)), heading)
+        manual.show_page(page, heading) if page else manual.show_about(type(subject))
 
     def set_theme(self, chosen: theme.Theme) -> None:
         self.studio.settings.setValue("dark", chosen is theme.DARK)
@@ -115,6 +137,8 @@ class Window(QMainWindow):
 
     def reset_layout(self) -> None:
         self._restore_layout(dict(self._first_layout))
+        for pane in self.board.panes:
+            pane.shown.setChecked(True)
 
     def complain(self, error: object, details: str = "") -> None:
         """Show an error. Further ones join a box that is still open, so a folder of bad files needs one click."""
@@ -183,7 +207,7 @@ class Window(QMainWindow):
         self._pages.setCurrentWidget(self.first_look)
 
     def _reveal(self, part: str, index: int) -> None:
-        panel = {"steps": self.steps, "cuts": self.cuts, "fits": self.fits, "exports": self.exports}[part]
+        panel = next(panel for panel in self.item_panels if panel.part == part)
         self._raise(panel.title)
         panel.list.setCurrentRow(index)
 
@@ -193,8 +217,10 @@ class Window(QMainWindow):
 
     def _refresh(self) -> None:
         document = self.studio.document
-        self._pages.setCurrentWidget(self._desk if document.entry else self.welcome)
-        for panel in (self.steps, self.cuts, self.fits, self.exports, self.file_panel):
+        if (page := self._desk if document.entry else self.welcome) is not self._pages.currentWidget():
+            self._pages.setCurrentWidget(page)
+            page.setFocus()  # or the first field would take it, and the keys with it
+        for panel in (*self.item_panels, self.file_panel):
             panel.setEnabled(document.entry is not None)
         name = document.path.name if document.path else document.entry.name if document.entry else ""
         self.setWindowTitle(f"{name}[*] – QPI Studio" if name else "QPI Studio[*]")

@@ -23,6 +23,7 @@ class Contrast(Declared):
     low_percent: float = setting(0.5, "Lowest", "Percentile at the first colour.", unit="%", ge=0, le=100)
     high_percent: float = setting(99.5, "Highest", "Percentile at the last colour.", unit="%", ge=0, le=100)
     per_energy: bool = setting(False, "Even out the energies", "In a cut, divide each energy by its mean.")
+    follow_zoom: bool = setting(False, "Follow the zoom", "Take the percentiles of only the part that is in view.")
     limits: Pair | None = setting(
         None,
         "Locked limits",
@@ -34,11 +35,11 @@ class Contrast(Declared):
     def of_view(cls, view: str) -> "Contrast":
         """The default. In q space half the pixels are noise and a few are Bragg peaks, and QPI lies between."""
         if view == "q":
-            return cls(scale="power", gamma=0.6, low_percent=20, high_percent=99.6)
-        return cls(scale="power", gamma=0.6) if view == "cut" else cls()
+            return cls(scale="power", gamma=0.6, low_percent=20, high_percent=99.6, follow_zoom=True)
+        return cls(scale="power", gamma=0.6, high_percent=99, follow_zoom=True) if view == "cut" else cls()
 
     def applies(self, name: str) -> bool:
-        if name.endswith("_percent"):
+        if name in ("low_percent", "high_percent", "follow_zoom"):
             return self.limits is None
         return name != "gamma" or self.scale == "power"
 
@@ -60,17 +61,21 @@ class Figure(Export):
         86.0, "Width", "One column is 86 mm in Physical Review and 89 mm in Nature.", unit="mm", ge=30, le=600
     )
     font_pt: float = setting(8.0, "Font size", "Size of all text.", unit="pt", ge=4, le=36)
-    dpi: int = setting(600, "Resolution", "Dots per inch of a PNG.", ge=50, le=1200, advanced=True)
+    dpi: int = setting(600, "Resolution", "The sharpness of a PNG.", unit="dpi", ge=50, le=1200, advanced=True)
     numbers: bool = setting(True, "Numbers as CSV", "Write the plotted numbers beside the figure.")
     energy_v: float | None = setting(
-        None, "Energy", "The nearest layer is drawn. Empty takes the middle one.", unit="V"
+        None, "Energy", "The nearest layer is drawn. Empty takes the middle one.", unit="V", empty="the middle"
     )
-    cut: str | None = setting(None, "Cut", "The cut to draw. Empty takes the first.")
+    cut: str | None = setting(None, "Cut", "The cut to draw. Empty takes the first.", empty="the first")
     position_nm: Pair | None = setting(
-        None, "Position", "Where the spectrum is taken. Empty gives the mean.", unit="nm"
+        None, "Position", "Where the spectrum is taken. Empty gives the mean.", unit="nm", empty="the mean"
     )
-    x_range: Pair | None = setting(None, "x range", "In the data's own unit. Empty shows all.", advanced=True)
-    y_range: Pair | None = setting(None, "y range", "In the data's own unit. Empty shows all.", advanced=True)
+    x_range: Pair | None = setting(
+        None, "x range", "Left and right, in the data's own unit. Empty shows all.", empty="all", advanced=True
+    )
+    y_range: Pair | None = setting(
+        None, "y range", "Bottom and top, in the data's own unit. Empty shows all.", empty="all", advanced=True
+    )
     q_unit: QUnit = setting("rad/nm", "Unit of q", "2π/a needs a lattice.")
     overlays: bool = setting(True, "Cuts and fits", "Draw cuts and fitted peaks over the picture.")
     split: bool = setting(False, "Raw on the left", "Draw the left half from the unprocessed data.")
@@ -90,6 +95,7 @@ class Figure(Export):
             "bragg_peaks": ("q",),
             "brillouin_zone": ("q",),
             "overlays": ("map", "q", "cut"),
+            **dict.fromkeys(("x_range", "y_range"), ("topography", "map", "q", "cut")),
         }
         return self.view in views.get(name, (self.view,))
 

@@ -19,5 +19,6 @@ class Publication(Export):
     font_pt: float = setting(7.0, "Font size", "Size of all text.", unit="pt", ge=4, le=36)
     columns: int = setting(3, "Columns", "Panels in each row.", ge=1, le=6)
     energy_v: float = setting(0.0, "Energy", "The layer of the q-space map.", unit="V")
-    dpi: int = setting(600, "Resolution", "Dots per inch of a PNG.", ge=50, le=1200, advanced=True)
+    q_limit: float | None = setting(None, "Largest q", "Zooms the map in on q = 0.", unit="rad/nm", empty="all", gt=0)
+    dpi: int = setting(600, "Resolution", "The sharpness of a PNG.", unit="dpi", ge=50, le=1200, advanced=True)
     contrast: Contrast | None = setting(None, "Contrast", "Empty takes the window's default.")

@@ -4,6 +4,7 @@ from PySide6.QtCore import Qt
 from PySide6.QtTest import QTest
 
 import qpi_studio as qs
+from qpi_studio.gui.export_dialog import PaperDialog
 from qpi_studio.gui.panels.band_tools import BandTool, OctetTool, OverlayTool
 from qpi_studio.gui.panels.fits import FitsPanel
 from qpi_studio.gui.panels.peak_tools import PeakTool, SpotTool
@@ -95,7 +96,7 @@ def test_a_fit_follows_its_cut_and_is_never_shown_stale(window, panel):
     assert panel.report.report is None
     settle(window)
     assert result(panel).members[0].track()[1] == pytest.approx(radius(ENERGY) - 1, abs=0.01)
-    tool.member.setValue(2)
+    choose(window, tool.member, "Cut 2 of the family")
     window.studio.document.look(energy=0.05)
     tool.profile.show_all()
     click(window, tool.profile, (result(panel).members[1].values["position"][0, 5], 0.5))
@@ -154,5 +155,9 @@ def test_samples_are_added_compared_and_exported(window, panel, tmp_path, monkey
     assert result(panel).plots()["Band shift"].series[0].x.tolist() == [4, 77]
     answer_save(window, monkeypatch, tmp_path / "paper.svg")
     press(window, panel.publish)
+    press(window, window.findChild(PaperDialog).save_button)
     assert "Temperature (K)" in (tmp_path / "paper.svg").read_text("utf-8")
     assert "warm" in (tmp_path / "paper_methods.txt").read_text("utf-8")
+    again = qs.Recipe.load(tmp_path / "paper_recipe.toml").analyse(qs.load(tmp_path / "first.h5"))
+    qs.write_exports(again, tmp_path / "again")
+    assert (tmp_path / "again/first_paper_panel_c.csv").read_bytes() == (tmp_path / "paper_panel_c.csv").read_bytes()

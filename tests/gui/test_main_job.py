@@ -52,6 +52,7 @@ def test_fese_from_file_to_figure_and_table(window, monkeypatch, tmp_path):
     assert np.arctan2(*cut.end[::-1]) == pytest.approx(results.scene.q.lattice.angle_rad, abs=1e-3)
 
     trigger(window, "Fit peaks")
+    choose(window, window.fits.report.choice, "Peaks")
     assert len(window.fits.report.item) >= 1
     answer_save(window, monkeypatch, tmp_path / "fit.csv")
     trigger(window, "Export fit tables…")

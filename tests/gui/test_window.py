@@ -130,11 +130,11 @@ def test_a_fit_follows_its_cut_and_is_never_stale(opened):
 
 def test_contrast_locks_units_change_and_raw_shows_beside(opened):
     pane = opened.board.q
-    pane.lock.click()
+    pane.lock.trigger()
     scale = pane.image.scale
     opened.board.energy_bar.step(-5)
     assert pane.image.scale == scale
-    pane.lock.click()
+    pane.lock.trigger()
     assert pane.image.scale != scale
     opened.steps.add(qs.CorrectDrift)
     trigger(opened, "2π/a")

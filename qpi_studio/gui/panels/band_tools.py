@@ -11,7 +11,8 @@ from qpi_studio.gui.editors import Choice, Typed
 from qpi_studio.gui.panels.constraints import Constraints
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.views.image_view import ImageView
-from qpi_studio.gui.widgets import column, emptied, grid_on, label, push_button
+from qpi_studio.gui.views.report_view import Page
+from qpi_studio.gui.widgets import column, emptied, grid_on, label, push_button, row
 from qpi_studio.pipeline.fits import ModelOverlay, PeakFit, SpotFit
 from qpi_studio.pipeline.fits.band_report import BandReport
 from qpi_studio.pipeline.fits.overlay import OverlayReport
@@ -26,7 +27,7 @@ class BandTool(Tool):
         super().__init__(panel)
         self.constraints = Constraints(panel)
         self.explore = push_button("Explore with sliders", "Add an overlay of this band", self._explore)
-        column(self.constraints, self.explore, on=self)
+        column(self.constraints, row(self.explore, None), on=self)
 
     def _values(self) -> dict[str, float] | None:
         report = self.studio.results.fits.get(self.panel.item.name)
@@ -57,6 +58,7 @@ class OctetTool(Tool):
         form.addRow(label("With no vector named, the spots are found automatically.", "faint", wrap=True))
         for name, choice in self.choices.items():
             form.addRow(name, choice)
+            choice.setToolTip(f"The fit, and its peak or spot, that is {name}")
             choice.edited.connect(self._choose)
 
     def refresh(self) -> None:
@@ -85,8 +87,8 @@ class OverlayTool(Tool):
         self._ranges: dict[str, tuple[float, float]] = {}
         self._gesture: object = None
         self._body, self.image = QWidget(), ImageView()
-        self.image.setFixedHeight(270)
-        self._layout = column(self._body, self.image, on=self)
+        self._page, self._layout = Page(), column(self._body, on=self)
+        column(self.image, on=self._page)
         self.studio.document.view_changed.connect(self._show_picture)
 
     def _values(self) -> dict[str, float]:
@@ -122,13 +124,14 @@ class OverlayTool(Tool):
         for line, (name, (slider, typed)) in enumerate(self.rows.items()):
             title = name.removesuffix("_ev").removesuffix("_deg").replace("_", " ")
             slider.setRange(0, STEPS)
-            slider.setAccessibleName(title)
+            slider.setToolTip(f"Drag to change {title}")
+            typed.setToolTip(f"Type {title}")
             slider.sliderPressed.connect(self._start_drag)
             slider.valueChanged.connect(partial(self._slide, name))
             typed.edited.connect(partial(self._type, name))
-            typed.setFixedWidth(72)
-            unit = units.get(name, "°" if name == "phase_deg" else "eV")
-            for place, widget in enumerate((label(title), slider, typed, label(unit, "faint"))):
+            typed.setFixedWidth(16 * self.fontMetrics().averageCharWidth())
+            typed.show_unit(units.get(name, "°" if name == "phase_deg" else "eV"))
+            for place, widget in enumerate((label(title), slider, typed)):
                 grid.addWidget(widget, line, place)
 
     def _start_drag(self) -> None:
@@ -148,9 +151,9 @@ class OverlayTool(Tool):
         self.studio.attempt(lambda: self.panel.replace_item(item.replace(**change), gesture=gesture))
 
     def _show_picture(self, changed: object = None) -> None:
-        if self.isHidden():
+        if self not in self.panel.active_tools:
             return
-        self.image.setVisible(self.panel.item.show != "2k")
+        self.pages = {} if self.panel.item.show == "2k" else {"Pattern": self._page}
         report, energy = self.studio.results.fits.get(self.panel.item.name), self.studio.results.energy
-        shown = isinstance(report, OverlayReport) and report.settings.show != "2k" and report.picture(energy)
-        self.image.show_picture(map_picture(shown, energy) if shown else None)
+        self._page.item = cube = report.picture(energy) if self.pages and isinstance(report, OverlayReport) else None
+        self.image.show_picture(map_picture(cube, energy) if cube else None)

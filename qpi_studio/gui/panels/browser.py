@@ -31,7 +31,7 @@ class CardPainter(QStyledItemDelegate):
         card = self._model.card(file) or Card(("Folder",) if file.is_folder else ())
         painter.save()
         if option.state & QStyle.StateFlag.State_Selected:
-            painter.fillRect(option.rect, QColor(f"#55{colours.accent[1:]}"))
+            painter.fillRect(option.rect, QColor(colours.selected))
         side, step = option.rect.height() - 6, option.fontMetrics.height()
         box = QRectF(option.rect.left() + 3, option.rect.top() + 3, side, side)
         if file.is_folder:
@@ -76,14 +76,17 @@ class BrowsePanel(QWidget):
         self.folder: Path | None = None
         self.model = FolderModel(studio)
         self.address = QLineEdit(placeholderText="Folder")
+        self.address.setToolTip("The folder that is listed. Type another, and press Enter.")
         self.address.returnPressed.connect(lambda: self.show_folder(Path(self.address.text().strip(' "'))))
         self.search = QLineEdit(placeholderText="Filter by name", clearButtonEnabled=True)
+        self.search.setToolTip("List only the files whose names hold all these words")
         self.search.textChanged.connect(self._arrange)
         self.order = Choice(("by name", "newest first"))
         self.order.setToolTip("The order of the files")
         self.order.setMinimumContentsLength(9)
         self.order.edited.connect(self._arrange)
         self.list = QListView(uniformItemSizes=True)
+        self.list.setObjectName("files")
         self.list.setSelectionMode(QListView.SelectionMode.ExtendedSelection)
         self.list.setHorizontalScrollBarPolicy(Qt.ScrollBarPolicy.ScrollBarAlwaysOff)
         self.list.setModel(self.model)

@@ -8,7 +8,7 @@ from PySide6.QtWidgets import QWidget
 
 from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel
-from qpi_studio.gui.widgets import column, emptied, grid_on, label
+from qpi_studio.gui.widgets import Fold, column, emptied, grid_on, label
 from qpi_studio.pipeline.fits.band import BandSettings
 
 
@@ -18,7 +18,9 @@ class Constraints(QWidget):
     def __init__(self, panel: ItemPanel) -> None:
         super().__init__()
         self._panel, self._body = panel, QWidget()
-        self._layout = column(self._body, on=self)
+        self.fold = Fold("Fix or bound parameters", "Hold a parameter at a value, or keep it between two")
+        self.fold.toggled.connect(lambda is_open: self._body.setVisible(is_open))
+        self._layout = column(self.fold, self._body, on=self, gap=2)
         self._values: Mapping[str, float | None] = {}
         self.rows: dict[str, tuple[Tick, Typed, Typed]] = {}
 
@@ -31,7 +33,8 @@ class Constraints(QWidget):
         self._values = values
         for name, (tick, value, bounds) in self.rows.items():
             tick.show_value(name in held)
-            tick.setToolTip(f"Hold {name} at its value{f' in {unit}' if (unit := units.get(name)) else ''}")
+            value.show_unit(units.get(name, ""))
+            bounds.show_unit(units.get(name, ""))
             value.setPlaceholderText("free" if values[name] is None else f"{values[name]:.4g}")
             bounds.setEnabled(name not in held)
             for editor, shown in (
@@ -43,6 +46,7 @@ class Constraints(QWidget):
 
     def _build(self, names: list[str]) -> None:
         self._body = emptied(self._layout, self._body)
+        self._body.setVisible(self.fold.isChecked())
         grid = grid_on(self._body)
         for place, heading in enumerate(("Fix", "at", "Bounds")):
             grid.addWidget(label(heading, "faint"), 0, place)
@@ -51,10 +55,11 @@ class Constraints(QWidget):
             tick.setText(name.replace("_", " "))
             tick.edited.connect(partial(self._toggle, name))
             value.edited.connect(partial(self._typed, name))
-            value.setAccessibleName(f"Fixed value of {name}")
+            tick.setToolTip(f"Hold {name} at its value")
+            value.setToolTip(f"The value at which to hold {name}. While it is free, the fitted one shows in grey.")
             bounds.edited.connect(partial(self._bound, name))
             bounds.setPlaceholderText("low, high")
-            bounds.setAccessibleName(f"Bounds of {name}")
+            bounds.setToolTip(f"The lowest and the highest {name}")
             for place, editor in enumerate((tick, value, bounds)):
                 grid.addWidget(editor, line, place)
 

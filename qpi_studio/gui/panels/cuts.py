@@ -6,6 +6,7 @@ import numpy as np
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui.panels.items import ItemPanel
+from qpi_studio.gui.portable import with_coordinates
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views import cut_shapes
 from qpi_studio.gui.widgets import say
@@ -38,13 +39,19 @@ class CutsPanel(ItemPanel):
     def replace_item(self, item: Any, *, gesture: object = None) -> None:
         old, scene = self.item, self.studio.results.scene
         if old and scene and item.coordinates != old.coordinates and (cube := scene.cube(old.space)):
+            document = self.studio.document
             try:
-                item = old.in_coordinates(item.coordinates, cube)  # the cut stays where it is
-            except QpiStudioError as error:
-                self.form.show_value(old, self.offered())
-                self.form.complain(error if item.coordinates == "lattice" else None)
+                moved = with_coordinates(document.recipe, self.index, item.coordinates, cube)
+            except QpiStudioError as error:  # there is no lattice, so a cut can only go back to the axes
                 if item.coordinates == "lattice":
+                    self.form.show_value(old, self.offered())
+                    self.form.complain(error)
                     return
+            else:
+                document.edit(f"Change {old.name}", **dict(moved))
+                if old.space == "q":  # so that the axes show the numbers that are typed
+                    document.look(q_unit="2π/a" if item.coordinates == "lattice" else "rad/nm")
+                return
         index = self.index
         super().replace_item(item, gesture=gesture)
         if 0 <= index < len(self.items):

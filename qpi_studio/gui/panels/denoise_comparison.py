@@ -1,6 +1,8 @@
 """Raw, smoothed, denoised and residual side by side, with the held-out score."""
 
+from dataclasses import replace
 from functools import partial
+from pathlib import Path
 from typing import Any
 
 from PySide6.QtGui import QShowEvent
@@ -8,15 +10,19 @@ from PySide6.QtWidgets import QDialog
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.progress import Progress
+from qpi_studio.export.figures import Drawing
+from qpi_studio.export.panels import Panel, save_panels
 from qpi_studio.export.pictures import map_picture
+from qpi_studio.export.tables import write_tables
 from qpi_studio.gui.scene import Scene, nearest_layer
-from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.studio import FIGURE_KINDS, Studio
 from qpi_studio.gui.views.energy_bar import EnergyBar
 from qpi_studio.gui.views.image_view import ImageView
 from qpi_studio.gui.views.plot_view import PlotView
 from qpi_studio.gui.views.table_view import TableView
 from qpi_studio.gui.widgets import column, label, push_button, row, say
-from qpi_studio.pipeline.exports import Contrast
+from qpi_studio.pipeline.exports import Contrast, Figure
+from qpi_studio.pipeline.publication import Publication
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.denoise_report import DenoiseReport
 
@@ -41,9 +47,11 @@ class Comparison(QDialog):
         self.rank = push_button(
             "Rank all methods", "Also score Noise2Self and Noise2Noise, which trains them", self._rank
         )
+        self.export = push_button("Export…", "Write these pictures as one figure, with the scores", self._export)
+        self._panels: list[Panel] = []
         self.scores.setFixedWidth(self.fontMetrics().averageCharWidth() * 50)
         pictures = row(*(column(self.titles[name], image, gap=2) for name, image in self.images.items()))
-        words = column(self.verdict, label(ADVICE, "faint", wrap=True), None, row(self.rank, None))
+        words = column(self.verdict, label(ADVICE, "faint", wrap=True), None, row(self.rank, self.export, None))
         details = row(words, self.scores, *self.losses.values(), gap=12)
         layout = column(pictures, EnergyBar(studio), details, on=self, margin=10)
         for box, stretches in ((layout, (2, 0, 1)), (details, (3, 0, 2, 2)), (pictures, (1, 1, 1, 1))):
@@ -66,6 +74,17 @@ class Comparison(QDialog):
         document = self._studio.document
         document.edit_item("steps", self._index, document.recipe.steps[self._index].replace(compare="all"))
 
+    def _export(self) -> None:
+        studio, panels, scores = self._studio, self._panels, self.scores.table
+        if path := studio.ask_save("Export", f"{studio.stem}_denoising", FIGURE_KINDS):
+            tables = {"Held-out score": scores} if self.scores.isVisible() else {}
+
+            def write(_: Progress) -> list[Path]:
+                files = save_panels(panels, path, Publication(columns=2, width_mm=140))
+                return files + (write_tables(tables, path.with_name(f"{path.stem}_score.csv")) if tables else [])
+
+            studio.write("Exporting", write)
+
     def showEvent(self, event: QShowEvent) -> None:
         super().showEvent(event)
         self.refresh()
@@ -81,6 +100,7 @@ class Comparison(QDialog):
         say(self.verdict, report.summary() if report else waiting)
         tables, plots = (report.tables(), report.plots()) if report else ({}, {})
         self.scores.setVisible(bool(tables))
+        self.export.setEnabled(outcome.state == "done")
         self.rank.setVisible(outcome.state == "done" and getattr(steps[index], "compare", "") != "all")
         for table in tables.values():
             self.scores.show_table(table)
@@ -104,11 +124,13 @@ class Comparison(QDialog):
         contrast = view.contrasts.get("q") or Contrast.of_view("q")
         # One scale for the three, from zero, since the default method takes the noise floor off.
         shared = contrast.replace(limits=contrast.limits or (0.0, pictures["Raw"].scale(contrast).high))
-        for name in ("Raw", "Smoothed", "Denoised"):
-            self.images[name].show_picture(pictures[name], shared)
-        self.images["Residual"].show_picture(pictures["Residual"], Contrast(limits=(-2.0, 2.0)))
         self.titles["Raw"].setText(f"Raw, {pictures['Raw'].caption}")
         self.titles["Smoothed"].setText(f"Smoothed by {report.width_px:g} px")
+        self._panels = []
+        for name, picture in pictures.items():
+            figure = Figure(contrast=Contrast(limits=(-2.0, 2.0)) if name == "Residual" else shared)
+            self.images[name].show_picture(picture, figure.contrast)
+            self._panels.append((Drawing(replace(picture, caption=self.titles[name].text())), figure))
 
     def _zoom_like(self, leader: ImageView | None, *_: Any) -> None:
         for image in self.images.values():

@@ -5,7 +5,7 @@ from functools import partial
 from qpi_studio.export.batch import default_name, write_exports
 from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.widgets import push_button
+from qpi_studio.gui.widgets import push_button, row
 
 
 class ExportsPanel(ItemPanel):
@@ -17,12 +17,14 @@ class ExportsPanel(ItemPanel):
 
     def __init__(self, studio: Studio) -> None:
         super().__init__(studio)
-        self.details.insertWidget(0, push_button("Write all to a folder…", "As qpi-studio run does", self.write_all))
+        tip = "Write every export, and the recipe with its estimates pinned, as qpi-studio run does"
+        self.outcome.addLayout(row(push_button("Export everything…", tip, self.write_all), None))
         self.refresh()
 
     def describe(self, index: int) -> tuple[str, bool]:
         export = self.items[index]
-        return f"{export.name or default_name(export)}:  {getattr(export, 'format', export.title)}", False
+        name = export.name or default_name(export).strip()
+        return f"{name}:  {export.format}" if hasattr(export, "format") else name, False
 
     def write_all(self) -> None:
         if folder := self.studio.ask_folder("Folder for the exports"):

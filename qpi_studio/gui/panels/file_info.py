@@ -15,7 +15,6 @@ class ChannelChoice(Choice):
         super().__init__(empty="none")
         self._studio, self._role = studio, role
         self.setToolTip(tip)
-        self.setMaxVisibleItems(24)
         self.edited.connect(self._choose)
         studio.results.scene_changed.connect(self._refresh)
 
@@ -41,9 +40,11 @@ class FilePanel(QWidget):
         self._studio = studio
         self._shown: Measurement | None = None
         roles = QFormLayout()
+        roles.addRow("Analysed", ChannelChoice(studio, "conductance", "The channel that is mapped, usually dI/dV"))
         roles.addRow("Current", ChannelChoice(studio, "current", "The channel that N and R divide by"))
         roles.addRow("Topograph", ChannelChoice(studio, "topography", "The channel that shows the atoms"))
         self.search = QLineEdit(placeholderText="Search the header", clearButtonEnabled=True)
+        self.search.setToolTip("List only the entries that hold this text")
         self.search.textChanged.connect(self._filter)
         self.tree = QTreeWidget()
         self.tree.setRootIsDecorated(False)

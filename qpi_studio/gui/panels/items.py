@@ -2,32 +2,33 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from html import escape
 from typing import Any, ClassVar
 
 from PySide6.QtCore import QSize, Qt
-from PySide6.QtGui import QAction, QColor, QKeySequence
+from PySide6.QtGui import QAction, QColor, QContextMenuEvent, QKeySequence
 from PySide6.QtWidgets import (
+    QAbstractButton,
     QListWidget,
     QListWidgetItem,
     QMenu,
     QPushButton,
-    QSizePolicy,
     QWidget,
 )
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.gui import theme
+from qpi_studio.gui.data_units import data_units
 from qpi_studio.gui.forms import Form
 from qpi_studio.gui.manual import page_about
 from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.views.report_view import ReportView
-from qpi_studio.gui.widgets import Scrolled, column, icon, label, row, say, tool_button
+from qpi_studio.gui.views.report_view import Page, ReportView
+from qpi_studio.gui.widgets import Scrolled, column, icon, label, plain_tip, row, say, tool_button
 from qpi_studio.pipeline.declared import Declared
 from qpi_studio.pipeline.recipe import LISTS
 
 # Kinds that these pages of the manual explain go into submenus, which keeps the everyday ones at hand.
 GROUPS = {"cleanup": "Clean up and check", "maps": "Real-space maps", "phase-sensitive": "Phase-sensitive QPI"}
+MOST_ROWS = 8  # a longer list scrolls
 
 
 class Tool(QWidget):
@@ -36,6 +37,7 @@ class Tool(QWidget):
     def __init__(self, panel: "ItemPanel") -> None:
         super().__init__()
         self.panel, self.studio = panel, panel.studio
+        self.pages: dict[str, Page] = {}  # shown with the item's result
 
     def refresh(self) -> None:
         """Called while `panel.item` is of the tool's kind, whenever that or its result changes."""
@@ -48,7 +50,7 @@ class ItemPanel(QWidget):
     hint: ClassVar[str]  # shown while the list is empty
     tools: ClassVar[Mapping[type, Callable[["ItemPanel"], Tool]]] = {}
 
-    def __init__(self, studio: Studio) -> None:
+    def __init__(self, studio: Studio, report: ReportView | None = None) -> None:
         super().__init__()
         self.studio = studio
         self._tools: dict[type, Tool] = {}
@@ -59,41 +61,66 @@ class ItemPanel(QWidget):
         remove.setShortcutContext(Qt.ShortcutContext.WidgetShortcut)
         remove.triggered.connect(self.remove)
         self.list.addAction(remove)
-        self.add_menu = QMenu(f"Add {self.noun}", self)
-        self.add_menu.setToolTipsVisible(True)
-        menus = {"": self.add_menu}
-        for kind in sorted(LISTS[self.part].kinds().values(), key=lambda kind: getattr(kind, "rank", 0)):
-            if (group := GROUPS.get(page_about(kind), "")) not in menus:
-                menus[group] = QMenu(group, self)
-                menus[group].setToolTipsVisible(True)
-            action = menus[group].addAction(kind.title, partial(self.add, kind))
-            action.setToolTip(f"<p>{escape(kind.explanation())}</p>")
-        self.add_menu.addSeparator()
-        for group in filter(None, menus):
-            self.add_menu.addMenu(menus[group])
+        self.add_menu = self._menu_of_kinds()
         add = QPushButton(icon("add"), f"Add {self.noun}")
         add.setMenu(self.add_menu)
+        add.setToolTip(f"Choose a {self.noun} to add to the recipe")
         self._buttons = [
             tool_button("up", "Move up", partial(self.move_item, -1)),
             tool_button("down", "Move down", partial(self.move_item, 1)),
             tool_button("remove", f"Remove the {self.noun}", self.remove),
         ]
         self.explanation, self.problem = label("", "faint", wrap=True), label("", "alarm", wrap=True)
-        self.form, self.report = Form(), ReportView(studio)
+        self.form, self.report = Form(), report or ReportView(studio)
         self.form.edited.connect(self.replace_item)
-        # Settings and result scroll apart, so that a long form cannot push the result out of sight.
-        self._upper, self._lower = Scrolled(), Scrolled()
-        self.details = column(self.explanation, self.form, on=self._upper.content, gap=8)
-        self.outcome = column(self.problem, self.report, None, on=self._lower.content, gap=8)
-        layout = column(
-            row(add, None, *self._buttons, gap=2), self.list, self._upper, self._lower, on=self, margin=8, gap=8
-        )
-        layout.setStretch(3, 1)
-        self._lower.setSizePolicy(QSizePolicy.Policy.Preferred, QSizePolicy.Policy.Ignored)
-        self.report.filled.connect(self._reserve_room)
+        self._scrolled = Scrolled()
+        self.details = column(self.explanation, self.form, gap=6)
+        self.outcome = column(self.problem, self.report, gap=6)  # a subclass adds its buttons
+        body = column(self.details, self.outcome, on=self._scrolled.content, gap=10)
+        body.setContentsMargins(8, 0, 5, 2)
+        body.addStretch(1)
+        self.report.filled.connect(lambda has_view: body.setStretch(1, 1000 * has_view))
+        top = column(row(add, None, *self._buttons, gap=2), self.list)
+        top.setContentsMargins(8, 6, 5, 0)
+        column(top, self._scrolled, on=self).setStretch(1, 1)
         self._listed: object = None
         studio.document.changed.connect(self._follow_document)
         studio.results.scene_changed.connect(self.refresh)
+
+    def _menu_of_kinds(self) -> QMenu:
+        menus = {"": QMenu(f"Add {self.noun}", self)}
+        for kind in sorted(LISTS[self.part].kinds().values(), key=lambda kind: getattr(kind, "rank", 0)):
+            if (group := GROUPS.get(page_about(kind), "")) not in menus:
+                menus[group] = QMenu(group, self)
+            menus[group].setToolTipsVisible(True)
+            menus[group].addAction(kind.title, partial(self.add, kind)).setToolTip(plain_tip(_first_paragraph(kind)))
+        menus[""].addSeparator()
+        for group in filter(None, menus):
+            menus[""].addMenu(menus[group])
+        return menus[""]
+
+    def fill_menu(self, menu: QMenu) -> None:
+        """Have a menu offer whatever the buttons do to the selected item."""
+        menu.clear()
+        own = [button for button in self._scrolled.findChildren(QPushButton) if button.isVisibleTo(self)]
+        for buttons in (own, self.report.buttons if self.report.has_items else [], self._buttons):
+            for button in buttons:
+                self._mirror(button, menu)
+            menu.addSeparator()
+
+    @staticmethod
+    def _mirror(button: QAbstractButton, menu: QMenu) -> None:
+        action = menu.addAction(button.text() or button.toolTip(), button.click)
+        action.setEnabled(button.isEnabled())
+        action.setCheckable(button.isCheckable())
+        action.setChecked(button.isChecked())
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        if self.item is not None and self.list.underMouse():
+            menu = QMenu(self)
+            menu.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
+            self.fill_menu(menu)
+            menu.popup(event.globalPos())
 
     def sizeHint(self) -> QSize:
         return QSize(self.fontMetrics().averageCharWidth() * 50, 500)
@@ -110,6 +137,10 @@ class ItemPanel(QWidget):
     def item(self) -> Any:
         """The selected item, or None."""
         return self.items[self.index] if 0 <= self.index < len(self.items) else None
+
+    @property
+    def active_tools(self) -> list[Tool]:
+        return [tool for kind, tool in self._tools.items() if isinstance(self.item, kind)]
 
     def describe(self, index: int) -> tuple[str, bool]:
         """An item's line in the list, and whether it is in trouble."""
@@ -181,7 +212,7 @@ class ItemPanel(QWidget):
             self.list.setCurrentRow(count - 1)
         self.list.blockSignals(False)
         self.list.setVisible(count > 0)
-        self.list.setFixedHeight(min(count, 8) * max(self.list.sizeHintForRow(0), 0) + 4)
+        self.list.setFixedHeight(min(count, MOST_ROWS) * max(self.list.sizeHintForRow(0), 0) + 4)
         self._show_details()
 
     def decorate(self, line: QListWidgetItem, item: Any) -> None:
@@ -191,35 +222,35 @@ class ItemPanel(QWidget):
         """A dragged cut changes the document at every frame, so panels that it leaves alone do nothing."""
         document = self.studio.document
         named: tuple[Any, ...] = (*document.workspace.entries, *document.recipe.cuts, *document.recipe.fits)
-        names = [item.name for item in named]
+        names = [(item.name, getattr(item, "coordinates", "")) for item in named]
         if (listed := (self.items, document.workspace.active, names, document.recipe.inputs)) != self._listed:
             self._listed = listed
             self.refresh()
-
-    def _reserve_room(self) -> None:
-        """Room is kept while a result is made anew, or the form would jump at each edit."""
-        if self.report.report or self.item is None:
-            self._lower.setMinimumHeight(self.fontMetrics().height() * (15 if self.report.item is not None else 4))
 
     def _selected(self) -> None:
         self._show_details()
 
     def _show_details(self) -> None:
         item = self.item
-        self.explanation.setText(self.hint if item is None else item.explanation().split("\n\n")[0].replace("\n", " "))
+        self.explanation.setText(self.hint if item is None else _first_paragraph(type(item)))
         self.form.show_value(item, self.offered())
+        self.form.show_units(data_units(item, self.studio.document.recipe, self.studio.results.scene))
         for button in self._buttons:
             button.setEnabled(item is not None)
-        if item is None:
-            say(self.problem, None)
-            self.report.show_report(None)
-        else:
-            self.show_result()
         for kind, make in self.tools.items():
             if isinstance(item, kind) and kind not in self._tools:
                 self._tools[kind] = make(self)
                 self.details.addWidget(self._tools[kind])
         for kind, tool in self._tools.items():
             tool.setVisible(isinstance(item, kind))
-            if isinstance(item, kind):
-                tool.refresh()
+        for tool in self.active_tools:
+            tool.refresh()
+        if item is None:
+            say(self.problem, None)
+            self.report.show_report(None)
+        else:
+            self.show_result()
+
+
+def _first_paragraph(kind: type[Declared]) -> str:
+    return kind.explanation().split("\n\n")[0].replace("\n", " ")

@@ -1,19 +1,22 @@
 """Following, moving and rejecting peaks with the mouse."""
 
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import numpy as np
-from PySide6.QtWidgets import QPushButton, QSpinBox
+from PySide6.QtWidgets import QPushButton
 
-from qpi_studio.data.results import Plot
+from qpi_studio.data.results import Plot, Series
 from qpi_studio.data.units import labelled, prefixed
 from qpi_studio.export.pictures import rescaled
+from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.panels.constraints import Constraints
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.views.board import Board
 from qpi_studio.gui.views.canvas import REACH_PX, Box, Drag
 from qpi_studio.gui.views.plot_view import PlotView
+from qpi_studio.gui.views.report_view import Page
 from qpi_studio.gui.widgets import column, label, push_button, row
 from qpi_studio.pipeline.fits.family import FamilyReport
 from qpi_studio.pipeline.fits.peak_report import PeakReport
@@ -71,15 +74,22 @@ class PeakTool(ClickTool):
 
     def __init__(self, panel: ItemPanel) -> None:
         super().__init__(panel, "In the cut, drag a point to look elsewhere, or click it to reject it.")
-        self.member = QSpinBox(prefix="Cut ", minimum=1)
+        self.member = Choice()
         self.member.setToolTip("The member of the family whose profile is shown")
-        self.member.valueChanged.connect(self._show_profile)
+        self.member.edited.connect(self._show_profile)
         self.profile, self.residual, self.constraints = PlotView(), PlotView(), Constraints(panel)
-        for view, height in ((self.profile, 150), (self.residual, 105)):
-            view.setFixedHeight(height)
-            view.plotItem.getAxis("left").setWidth(50)
-        for widget in (self.member, self.profile, self.residual, self.constraints):
-            self.body.addWidget(widget)
+        self.pages = {"Profile": Page()}
+        layout = column(self.member, self.profile, self.residual, on=self.pages["Profile"], gap=0)
+        for view, share in ((self.profile, 3), (self.residual, 2)):
+            view.plotItem.getAxis("left").setWidth(7 * self.fontMetrics().averageCharWidth())
+            view.setMinimumHeight(40)
+            view.box.wheeled.connect(self.board.energy_bar.step)
+            view.box.wheel_steps_energy = True
+            layout.setStretchFactor(view, share)
+        self.profile.plotItem.getAxis("bottom").setStyle(showValues=False)
+        self.profile.plotItem.getAxis("bottom").setHeight(4)
+        self.profile.box.sigXRangeChanged.connect(self._align_residual)
+        self.body.addWidget(self.constraints)
         cut = self.board.cut
         for box in (cut.image.canvas.box, cut.profile.box, self.profile.box):
             box.clickers.insert(0, partial(self._click, box))
@@ -87,7 +97,7 @@ class PeakTool(ClickTool):
         self.studio.document.view_changed.connect(self._show_profile)
 
     def _member(self, box: Box) -> int:
-        return self.member.value() - 1 if box is self.profile.box else 0
+        return max(self.member.currentIndex(), 0) if box is self.profile.box else 0
 
     def _report(self, member: int) -> PeakReport | None:
         found = self.result
@@ -154,25 +164,32 @@ class PeakTool(ClickTool):
         return move
 
     def _show_profile(self, changed: object = None) -> None:
-        if self.isHidden():
+        if self not in self.panel.active_tools:
             return
-        report = self._report(self.member.value() - 1)
+        report = self._report(self._member(self.profile.box))
         if report is None:
             self.profile.show_plot(None)
             self.residual.show_plot(None)
+            self.pages["Profile"].item = None
             return
         section, (fit, residual) = report.section, report.profile(self.studio.results.energy)
         factor, unit = prefixed(float(np.nanmax(np.abs(section.values), initial=0)), section.unit)
-        for view, plot, x_label in ((self.profile, fit, ""), (self.residual, residual, residual.x_label)):
+        zero = Series("Residual", section.position[[0, -1]], np.zeros(2), "dashes")
+        residual = Plot(residual.x_label, "Resid.", (*residual.series, zero))
+        for view, plot in ((self.profile, replace(fit, x_label="")), (self.residual, residual)):
             series = tuple(rescaled(one, 1.0, factor) for one in plot.series)
-            view.show_plot(Plot(x_label, labelled(plot.y_label.split(" (")[0], unit), series))
+            view.show_plot(Plot(plot.x_label, labelled(plot.y_label.split(" (")[0], unit), series))
+        self.pages["Profile"].item = self.profile.shown and replace(self.profile.shown, x_label=fit.x_label)
+        self._align_residual()
+
+    def _align_residual(self, *_: Any) -> None:
         self.residual.box.setXRange(*self.profile.box.viewRange()[0], padding=0)
 
     def refresh(self) -> None:
         super().refresh()
         item, report = self.panel.item, self._report(0)
         self.member.setVisible(hasattr(item, "members"))
-        self.member.setMaximum(getattr(item, "members", 1))
+        self.member.offer([f"Cut {number + 1} of the family" for number in range(getattr(item, "members", 1))])
         self._show_profile()
         peaks, values = len(item.seeds) or item.count, {}
         for peak in range(peaks):
@@ -185,7 +202,9 @@ class PeakTool(ClickTool):
                 )
                 values[key] = item.fixed.get(key, fitted)
         values |= item.fixed
-        self.constraints.show_parameters(values, {}, item.fixed)
+        along, height = (report.section.position_unit, report.section.unit) if report else ("", "")
+        units = {"position": along, "width": along, "height": height, "phase": "rad"}
+        self.constraints.show_parameters(values, {key: units.get(key.split()[0], "") for key in values}, item.fixed)
 
 
 class SpotTool(ClickTool):

@@ -1,4 +1,4 @@
-"""The samples of a comparison, and the export of all its results."""
+"""The samples of a comparison."""
 
 from functools import partial
 from pathlib import Path
@@ -6,23 +6,13 @@ from typing import Any
 
 from PySide6.QtWidgets import QWidget
 
-from qpi_studio.export.publication import save_publication
 from qpi_studio.export.tables import distinct
 from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel, Tool
-from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.views.report_view import FIGURE_KINDS
-from qpi_studio.gui.widgets import column, emptied, grid_on, label, push_button, row, tool_button
+from qpi_studio.gui.portable import IN_LATTICE, on_the_lattice
+from qpi_studio.gui.widgets import column, emptied, grid_on, label, plain_tip, push_button, row, tool_button
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.fits.samples_report import VARIABLES
-from qpi_studio.pipeline.publication import Publication
-
-
-def publish(studio: Studio) -> None:
-    """Ask for a name, and write the figure, the tables and the methods, in the style of the recipe's export if any."""
-    if path := studio.ask_save("Figure, tables and methods", f"{studio.stem}_paper", FIGURE_KINDS):
-        style = next((export for export in studio.document.recipe.exports if isinstance(export, Publication)), None)
-        studio.attempt(partial(studio.export, "Exporting", partial(save_publication, path=path, style=style)))
 
 
 class SamplesTool(Tool):
@@ -68,24 +58,30 @@ class SamplesTool(Tool):
         self.ticks = {name: Tick() for name in peaks}
         for line, (name, tick) in enumerate(self.ticks.items()):
             tick.setText(f"Shift from {name}".replace("&", "&&"))
+            tick.setToolTip("Use these peaks for the rigid band shift")
             tick.edited.connect(self._choose_peaks)
-            grid.addWidget(tick, line, 0, 1, 4)
+            grid.addWidget(tick, line, 0, 1, 3)
         self.values = {name: Typed(0, False, optional=True) for name in names}
         title, unit = VARIABLES[variable]
         for line, (name, editor) in enumerate(self.values.items(), len(peaks)):
             editor.setPlaceholderText("fitted doping" if variable == "doping" else title)
-            editor.setAccessibleName(f"{title} of {name}")
+            editor.setToolTip(plain_tip(f"{title} of {name}"))
+            editor.show_unit(unit)
             editor.edited.connect(partial(self._set_value, name))
-            for place, widget in enumerate((label(name, wrap=True), editor, label(unit, "faint"))):
+            for place, widget in enumerate((label(name, wrap=True), editor)):
                 grid.addWidget(widget, line, place)
             if name != names[0]:
-                grid.addWidget(tool_button("remove", "Leave this sample out", partial(self._remove, name)), line, 3)
+                grid.addWidget(tool_button("remove", "Leave this sample out", partial(self._remove, name)), line, 2)
 
     def _edit(self, inputs: dict[str, str] | None = None, **changes: Any) -> None:
         def change() -> None:
             fits, document = list(self.panel.items), self.studio.document
             fits[self.panel.index] = self.panel.item.replace(**changes)
-            document.edit("Change the samples", fits=fits, inputs=document.recipe.inputs if inputs is None else inputs)
+            recipe = document.recipe.replace(fits=fits, inputs=document.recipe.inputs if inputs is None else inputs)
+            portable = on_the_lattice(recipe, self.studio.results.scene) if inputs else recipe
+            document.edit("Change the samples", **dict(portable))
+            if portable != recipe:
+                self.studio.told.emit(IN_LATTICE)
 
         self.studio.attempt(change)
 

@@ -29,7 +29,7 @@ class SimulateDialog(QDialog):
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         self.setWindowTitle("Simulate a grid")
         self.presets = Choice(PRESETS)
-        self.presets.setAccessibleName("Preset")
+        self.presets.setToolTip("A sample and a measurement whose settings to start from")
         self.presets.setMinimumContentsLength(14)
         self.presets.edited.connect(lambda: self._show(preset(self.presets.value())))
 
@@ -40,10 +40,11 @@ class SimulateDialog(QDialog):
             form.setFixedWidth(COLUMN_PX)
             form.edited.connect(self._show)
         self.error = label("", "alarm", wrap=True)
-        self.start_button = push_button("Simulate…", "Write a .3ds file and its ground truth, and open it", self._start)
-        self.start_button.setStyleSheet("font-weight: 600")
+        self.start_button = push_button(
+            "Simulate…", "Write a .3ds file and its ground truth, and open it", self._start, main=True
+        )
         columns = (column(label(title, "heading"), form, None) for title, form in zip(COLUMNS, self.forms, strict=True))
-        buttons = row(None, push_button("Cancel", "", self.reject), self.start_button)
+        buttons = row(None, push_button("Cancel", "Close without simulating", self.reject), self.start_button)
         top = row(label("Start from"), self.presets, None)
         layout = column(top, row(*columns, gap=24), self.error, buttons, on=self, margin=12, gap=10)
         layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)  # follows the rows that come and go

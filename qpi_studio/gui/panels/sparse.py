@@ -15,7 +15,6 @@ from qpi_studio.gui.views.image_view import ImageView
 from qpi_studio.gui.views.report_view import ReportView
 from qpi_studio.gui.widgets import column, label, push_button, row, say
 from qpi_studio.pipeline.declared import Declared
-from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.sparse_plan import Pattern, Plan
 from qpi_studio.pipeline.sparse_rehearsal import ORIGINAL, Rehearsal, RehearsalReport
 from qpi_studio.pipeline.steps.sparse import Reconstruct
@@ -29,20 +28,12 @@ class _Page(QWidget):
     def __init__(self, studio: Studio, advice: str, *controls: QWidget) -> None:
         super().__init__()
         self.studio, self.job = studio, f"sparse {id(self)}"
-        self.error, self.report = label("", "alarm", wrap=True), ReportView(studio)
+        self.error, self.report = label("", "alarm", wrap=True), ReportView(studio, plots_first=True)
         side = QWidget()
         side.setFixedWidth(SIDE_PX)
         column(label(advice, "faint", wrap=True), *controls, self.error, None, on=side, gap=8)
         self.body = row(side, self.report, on=self, margin=10, gap=16)
         self.body.setStretch(1, 1)
-
-    def show_report(self, report: Report | None) -> None:
-        """The first report opens on its plot; later ones keep the user's choice."""
-        is_first = self.report.item is None
-        self.report.show_report(report)
-        if is_first and report and (plots := list(report.plots())):
-            self.report.choice.show_value(plots[0])
-            self.report.choice.edited.emit()
 
     def fail(self, error: QpiStudioError) -> None:
         say(self.error, None if isinstance(error, Cancelled) else error)
@@ -59,7 +50,7 @@ def _remembering_form(studio: Studio, default: Declared) -> Form:
 class RehearsePage(_Page):
     def __init__(self, studio: Studio) -> None:
         self.form = _remembering_form(studio, Rehearsal())
-        self.start = push_button("Rehearse", "Thin out the map on screen and reconstruct it", self._toggle)
+        self.start = push_button("Rehearse", "Thin out the map on screen and reconstruct it", self._toggle, main=True)
         advice = "How few points will do? Open a full grid of a similar sample, and try some fractions of its pixels."
         super().__init__(studio, advice, self.form, self.start)
         self.original, self._beside = ImageView(), QWidget()
@@ -90,7 +81,7 @@ class RehearsePage(_Page):
             self._finish,
             title="Rehearsing",
             failed=self.fail,
-            preview=lambda preview: self.show_report(preview.report),
+            preview=lambda preview: self.report.show_report(preview.report),
         )
 
     def _set_busy(self, busy: bool) -> None:
@@ -105,7 +96,7 @@ class RehearsePage(_Page):
         self._show_original()
 
     def _finish(self, report: RehearsalReport) -> None:
-        self.show_report(report)
+        self.report.show_report(report)
         self._set_busy(False)
 
     def fail(self, error: QpiStudioError) -> None:
@@ -123,7 +114,7 @@ class PlanPage(_Page):
     def __init__(self, studio: Studio) -> None:
         self.form = _remembering_form(studio, Plan())
         self.match = push_button("Match the open map", "Take its frame, pixels and energies", self._match)
-        self.export = push_button("Export the points…", "As CSV, in the scanner's coordinates", self._export)
+        self.export = push_button("Export the points…", "As CSV, in the scanner's coordinates", self._export, main=True)
         advice = "Each batch covers the whole field, so the measurement can stop after any of them."
         super().__init__(studio, advice, self.form, self.match, self.export)
         self.form.edited.connect(self._draw)
@@ -136,7 +127,7 @@ class PlanPage(_Page):
         self.studio.jobs.submit(self.job, plan.pattern, self._show, lane="fits", title="Planning", failed=self.fail)
 
     def _show(self, pattern: Pattern) -> None:
-        self.show_report(pattern)
+        self.report.show_report(pattern)
         self.export.setEnabled(True)
 
     def _match(self) -> None:
@@ -161,7 +152,9 @@ class ReconstructPage(_Page):
     def __init__(self, studio: Studio) -> None:
         grid = push_button("Open a .3ds…", "Scattered points, or a grid with holes", self._open_grid)
         folder = push_button("Open a folder of .dat…", "One file for each point", self._open_folder)
-        self.start = push_button("Reconstruct", "Add the step to the recipe of the open file", self._add_step)
+        self.start = push_button(
+            "Reconstruct", "Add the step to the recipe of the open file", self._add_step, main=True
+        )
         advice = (
             "Open the measurement, finished or not. The step joins the recipe, where its method, symmetry and drift "
             "correction can be changed. In the main window, the key I veils the inferred pixels."
@@ -198,7 +191,7 @@ class ReconstructPage(_Page):
         self.start.setEnabled(not is_on and self.studio.document.entry is not None)
         outcome = None if index is None else self.studio.results.outcome(index)
         say(self.error, outcome and outcome.error)
-        self.show_report(outcome.report if outcome else None)
+        self.report.show_report(outcome.report if outcome else None)
 
 
 class SparseDialog(QDialog):

@@ -39,7 +39,7 @@ class StepsPanel(ItemPanel):
         self.list.itemChanged.connect(self._ticked)
         self.pin = push_button("Pin estimates", "Write what the step estimated into its settings", self._pin)
         self.retry = push_button("Run again", "Start the step again", studio.results.retry)
-        self.outcome.insertLayout(self.outcome.indexOf(self.report) + 1, row(self.pin, self.retry, None))
+        self.outcome.addLayout(row(self.pin, self.retry, None))
         studio.results.preview_changed.connect(self.show_result)
         self.refresh()
 

@@ -1,9 +1,9 @@
-"""The five linked views and the energy slider, arranged to suit the file."""
+"""The linked views and the energy slider, arranged to suit the file."""
 
 from functools import partial
 
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QSplitter, QWidget
+from PySide6.QtWidgets import QFrame, QSplitter, QWidget
 
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.canvas import Canvas
@@ -12,10 +12,13 @@ from qpi_studio.gui.views.energy_bar import EnergyBar
 from qpi_studio.gui.views.energy_panes import CutPane, SpectrumPane
 from qpi_studio.gui.views.map_panes import MapPane, RealPane
 from qpi_studio.gui.views.pane import Pane
-from qpi_studio.gui.widgets import column
+from qpi_studio.gui.views.report_view import ReportView
+from qpi_studio.gui.widgets import column, row
 
 
 class Board(QWidget):
+    """Each pane has a slot. The selected fit's result borrows one, so that no other view moves."""
+
     def __init__(self, studio: Studio) -> None:
         super().__init__()
         self._studio = studio
@@ -25,33 +28,55 @@ class Board(QWidget):
         self.q = MapPane(studio, self.tool, "q", "q space")
         self.cut, self.spectrum = CutPane(studio), SpectrumPane(studio)
         self.panes: tuple[Pane, ...] = (self.topography, self.map, self.q, self.cut, self.spectrum)
+        self.fit_report, self.fit = ReportView(studio, plots_first=True, apart=True), QFrame(self)
+        self.fit.setObjectName("pane")
+        self.fit.hide()
+        column(self.fit_report.body, on=self.fit, margin=3)
         self.energy_bar = EnergyBar(studio)
-        self.enlarged: Pane | None = None
-        upper, lower = _splitter(self.panes[:3], (100, 100, 100)), _splitter(self.panes[3:], (202, 100))
-        self.splitters = (_splitter((upper, lower), (120, 85), Qt.Orientation.Vertical), upper, lower)
-        column(self.splitters[0], self.energy_bar, on=self, gap=4).setStretch(0, 1)
+        self.enlarged: QWidget | None = None
+        self._lender: Pane | None = None
+        self._slots: dict[Pane, QWidget] = {pane: QWidget() for pane in self.panes}
+        self._layouts = {pane: row(pane, on=slot) for pane, slot in self._slots.items()}
+        slots = tuple(self._slots.values())
+        upper, lower = _splitter(slots[:3], (100, 100, 100)), _splitter(slots[3:], (202, 100))
+        self.splitters = (_splitter((upper, lower), (120, 82), Qt.Orientation.Vertical), upper, lower)
+        column(self.splitters[0], self.energy_bar, on=self, gap=3).setStretch(0, 1)
         for pane in self.panes:
             pane.enlarge_requested.connect(partial(self.enlarge, pane))
-        for canvas in self.findChildren(Canvas):
+            pane.shown.toggled.connect(self._arrange)
+        self.fit_report.enlarge_requested.connect(partial(self.enlarge, self.fit))
+        self._canvases = self.findChildren(Canvas)
+        for canvas in self._canvases:
             canvas.box.wheeled.connect(self.energy_bar.step)
         for pane in (self.topography, self.map):
             pane.hovered.connect(self.spectrum.refresh)
         studio.results.scene_changed.connect(self._arrange)
 
-    def enlarge(self, pane: Pane | None) -> None:
+    def show_fit(self, instead_of: Pane | None) -> None:
+        """Show the fit's result in the place of a pane; or, with None, give the place back."""
+        if instead_of is not self._lender:
+            self._lender = instead_of
+            if instead_of:
+                self._layouts[instead_of].addWidget(self.fit)
+            self._arrange()
+
+    def enlarge(self, pane: QWidget | None) -> None:
         """Let one pane fill the board; asked again, show all."""
         self.enlarged = None if pane is self.enlarged else pane
         self._arrange()
 
+    def enlarge_pointed(self) -> None:
+        self.enlarge(self.enlarged or (self.fit if self.fit.underMouse() else self.pointed_pane()))
+
     def pointed_pane(self) -> Pane:
         """The pane under the mouse, else the enlarged one, else q space or whatever there is."""
-        visible = [pane for pane in (self.q, *self.panes) if not pane.isHidden()]
-        return next((pane for pane in visible if pane.underMouse()), visible[0])
+        useful = sorted(self.useful_panes(), key=lambda pane: (pane.isHidden(), pane is not self.q)) or [self.q]
+        return next((pane for pane in useful if pane.underMouse()), useful[0])
 
-    def _arrange(self) -> None:
+    def useful_panes(self) -> list[Pane]:
+        """Those for which the file has something to show."""
         if (scene := self._studio.results.scene) is None:
-            return
-        has_sweep = scene.energy.size > 1
+            return []
         has_map = scene.real is not None and scene.real.values[0].size > 1
         wanted = {
             self.topography: has_map and scene.topography is not None,
@@ -60,15 +85,30 @@ class Board(QWidget):
             self.cut: has_map or scene.real is None,
             self.spectrum: scene.real is not None and (scene.has_spectra or not has_map),
         }
-        if self.enlarged and not wanted[self.enlarged]:
+        return [pane for pane, is_wanted in wanted.items() if is_wanted]
+
+    def _arrange(self) -> None:
+        if (scene := self._studio.results.scene) is None:
+            return
+        useful = self.useful_panes()
+        chosen = [pane for pane in useful if pane.shown.isChecked()] or useful
+        shown: list[QWidget] = [
+            *(pane for pane in chosen if pane is not self._lender),
+            *[self.fit] * bool(self._lender),
+        ]
+        if self.enlarged not in (*useful, *shown):
             self.enlarged = None
-        for pane, is_wanted in wanted.items():
-            pane.setVisible(is_wanted and self.enlarged in (None, pane))
+        shown = [self.enlarged] if self.enlarged else shown
+        for widget in (*self.panes, self.fit):
+            widget.setVisible(widget in shown)
+        for pane, slot in self._slots.items():
+            slot.setVisible(pane in shown or (pane is self._lender and self.fit in shown))
+            pane.menu.setEnabled(pane in useful)
         for splitter, panes in zip(self.splitters[1:], (self.panes[:3], self.panes[3:]), strict=True):
-            splitter.setVisible(not all(pane.isHidden() for pane in panes))
-        self.energy_bar.setVisible(has_sweep)
-        for canvas in self.findChildren(Canvas):
-            canvas.box.wheel_steps_energy = has_sweep and wanted[self.cut]
+            splitter.setVisible(not all(self._slots[pane].isHidden() for pane in panes))
+        self.energy_bar.setVisible(has_sweep := scene.energy.size > 1)
+        for canvas in self._canvases:
+            canvas.box.wheel_steps_energy = has_sweep and self.cut in useful
 
 
 def _splitter(

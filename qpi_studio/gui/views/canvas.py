@@ -1,5 +1,6 @@
 """Axes on a canvas, the mouse on it, and curves over it."""
 
+import re
 from collections.abc import Callable, Sequence
 from html import escape
 from typing import Any
@@ -7,12 +8,13 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
-from PySide6.QtGui import QColor, QFont
+from PySide6.QtGui import QColor, QFont, QFontMetrics
 
 from qpi_studio.data.results import Series
 from qpi_studio.export.colours import ON_IMAGE
 from qpi_studio.export.pictures import colours_of
 from qpi_studio.gui import theme
+from qpi_studio.gui.widgets import small_font
 
 Drag = Callable[[np.ndarray, bool], None]  # called with the point, and whether the button was let go
 Grabber = Callable[[np.ndarray], Drag | None]  # asked whether it takes a drag that starts at a point
@@ -22,7 +24,8 @@ REACH_PX = 9
 class Box(pg.ViewBox):
     """Drags go to the first grabber that wants them, and otherwise pan. Double-click shows everything."""
 
-    clicked = Signal(object, bool)  # the point, and whether it was a double click
+    clicked = Signal(object)  # the point
+    right_clicked = Signal()
     wheeled = Signal(int)
     reset = Signal()
 
@@ -60,7 +63,10 @@ class Box(pg.ViewBox):
             event.accept()
             point = self.point_at(event.scenePos())
             if not any(clicker(point, event.double()) for clicker in self.clickers):
-                self.reset.emit() if event.double() else self.clicked.emit(point, False)
+                self.reset.emit() if event.double() else self.clicked.emit(point)
+        elif event.button() == Qt.MouseButton.RightButton:
+            event.accept()
+            self.right_clicked.emit()
 
     def wheelEvent(self, event: Any, axis: int | None = None) -> None:
         if not self.wheel_steps_energy or axis is not None or event.modifiers() & Qt.KeyboardModifier.ControlModifier:
@@ -73,6 +79,22 @@ class Box(pg.ViewBox):
             self.wheeled.emit(steps)
 
 
+class _Axis(pg.AxisItem):
+    """As slim as its numbers and its title allow, since the room is the data's."""
+
+    def __init__(self, side: str, font: QFont) -> None:
+        super().__init__(side)
+        self._metrics = QFontMetrics(font)
+        self.enableAutoSIPrefix(False)
+        self.setStyle(tickFont=font, tickLength=3, tickTextOffset=2, maxTickLevel=1, maxTextLevel=0, tickAlpha=255)
+        self.label.setFont(font)
+        if side == "bottom":
+            self.setHeight(2 * self._metrics.height() + 6)
+
+    def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        return [re.sub("^-", "−", text) for text in super().tickStrings(values, scale, spacing)]
+
+
 class Canvas(pg.PlotWidget):
     """Themed axes. Items are placed in the data's own units, and the axes scale what they print."""
 
@@ -80,18 +102,14 @@ class Canvas(pg.PlotWidget):
 
     def __init__(self) -> None:
         self.box = Box()
-        super().__init__(viewBox=self.box, enableMenu=False, background=None)
+        font = small_font()
+        axes = {side: _Axis(side, font) for side in ("left", "bottom")}
+        super().__init__(viewBox=self.box, axisItems=axes, enableMenu=False, background=None)
         self._labels: dict[str, tuple[str, float]] = {}
         self.setMinimumSize(120, 100)
+        self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)  # at the press, it would swallow the release
         self.plotItem.hideButtons()
-        self.plotItem.layout.setContentsMargins(0, 6, 8, 0)
-        self._small = QFont(self.font())
-        self._small.setPointSizeF(0.88 * self.font().pointSizeF())
-        for side in ("left", "bottom"):
-            axis = self.plotItem.getAxis(side)
-            axis.enableAutoSIPrefix(False)
-            axis.setStyle(tickFont=self._small, tickLength=3, maxTickLevel=1, maxTextLevel=0, tickAlpha=255)
-            axis.label.setFont(self._small)
+        self.plotItem.layout.setContentsMargins(0, 4, 6, 0)
         self.scene().sigMouseMoved.connect(self._hover)
         self.restyle()
 
@@ -103,8 +121,9 @@ class Canvas(pg.PlotWidget):
             self._labels[side] = text, factor
             axis, markup = self.plotItem.getAxis(side), escape(text)
             axis.setScale(factor)
-            axis.setLabel(f"q<sub>{text[1]}</sub>{markup[2:]}" if text[:3] in ("qx ", "qy ") else markup)
+            axis.setLabel(re.sub(r"^([qk])([xy]) ", r"\1<sub>\2</sub> ", markup))
             axis.setTextPen(theme.current().faint)
+            axis.resizeEvent()  # centres the new title
 
     def restyle(self) -> None:
         colours = theme.current()
@@ -115,7 +134,7 @@ class Canvas(pg.PlotWidget):
 
     def changeEvent(self, event: QEvent) -> None:
         super().changeEvent(event)
-        if event.type() == QEvent.Type.StyleChange and "_small" in vars(self):
+        if event.type() == QEvent.Type.StyleChange and "_labels" in vars(self):
             self.restyle()
 
     def leaveEvent(self, event: QEvent) -> None:
@@ -135,8 +154,10 @@ class _Marks(pg.ScatterPlotItem):
 class Curves:
     """Series drawn on a canvas. Items are reused, since making them is slow."""
 
-    def __init__(self, canvas: Canvas, *, z: float = 10) -> None:
+    def __init__(self, canvas: Canvas, *, z: float = 10, on_picture: bool = True) -> None:
         self._box, self._z = canvas.box, z
+        # A dark rim keeps a marker visible on the brightest colours, which is where peaks lie.
+        self._dot_px, self._rim = (7, QColor(0, 0, 0, 220)) if on_picture else (5, QColor(0, 0, 0, 0))
         self._line_px = canvas.devicePixelRatio()  # pens count the screen's own pixels
         self._items: list[tuple[Any, Any, Any]] = []
         self._styles: dict[int, tuple[str, str]] = {}
@@ -169,10 +190,10 @@ class Curves:
                     style=Qt.PenStyle.DashLine if series.style == "dashes" else Qt.PenStyle.SolidLine,
                 )
             )
-            bars.setPen(pg.mkPen(colour))
+            bars.setPen(pg.mkPen(colour, width=self._line_px))
             marks.setSymbol("x" if series.style == "crosses" else "o", update=False)
-            marks.setSize({"rings": 13, "crosses": 7}.get(series.style, 5), update=False)
-            marks.setPen(pg.mkPen(colour if series.style == "rings" else QColor(0, 0, 0, 90)), update=False)
+            marks.setSize({"rings": 13, "crosses": 9}.get(series.style, self._dot_px), update=False)
+            marks.setPen(pg.mkPen(colour if series.style == "rings" else self._rim, width=self._line_px), update=False)
             marks.setBrush(pg.mkBrush(None if series.style == "rings" else colour), update=False)
         x, y = np.asarray(series.x, float), np.asarray(series.y, float)
         if is_line:

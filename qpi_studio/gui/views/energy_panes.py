@@ -87,7 +87,7 @@ class CutPane(ImagePane):
             self.profile.show_plot(profile_plot(picture, fitted))
             self.turn_to(self.profile)
 
-    def _go_to(self, point: np.ndarray, is_double: bool) -> None:
+    def _go_to(self, point: np.ndarray) -> None:
         self.studio.document.look(energy=float(point[1]))
 
 
@@ -132,7 +132,7 @@ class SpectrumPane(Pane):
         if "position_nm" in names:
             self.refresh()
 
-    def _go_to(self, point: np.ndarray, is_double: bool) -> None:
+    def _go_to(self, point: np.ndarray) -> None:
         self.studio.document.look(energy=float(point[0] / self.line.factor))
 
     def _describe(self, point: np.ndarray | None) -> None:

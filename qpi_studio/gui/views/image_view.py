@@ -5,15 +5,16 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import QPointF, QRectF, Qt
-from PySide6.QtGui import QColor, QFont, QImage, QPainter, QPaintEvent
+from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
+from qpi_studio.data.lattice import Pair
 from qpi_studio.data.units import labelled, number, prefixed, quantity, round_length
 from qpi_studio.export.colours import ColourScale, colour_table
 from qpi_studio.export.pictures import Picture
 from qpi_studio.gui import theme
 from qpi_studio.gui.views.canvas import Canvas, Curves
-from qpi_studio.gui.widgets import column
+from qpi_studio.gui.widgets import column, small_font
 from qpi_studio.pipeline.exports import Contrast
 
 _UNMEASURED = np.array([[118, 121, 128, 255]], np.uint8)
@@ -58,6 +59,7 @@ class _ScaleBar(pg.GraphicsWidget):
     def __init__(self, box: Any) -> None:
         super().__init__(box)
         self._box, self.factor, self.unit = box, 1.0, ""
+        self.corner = QPointF()  # the picture's lower right
         self.setZValue(100)
         self.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
         box.sigResized.connect(self._place)
@@ -71,13 +73,19 @@ class _ScaleBar(pg.GraphicsWidget):
         shown = np.ptp(self._box.viewRange()[0]) * self.factor
         if not self.unit or not 0 < shown < np.inf:
             return
+        painter.setFont(small_font())
         length = round_length(shown / 4)
         width = length / shown * self.width()
         text = f"{length:g} {'× ' if self.unit == '2π/a' else ''}{self.unit}"
         plate = QRectF(
             0, 0, max(width, painter.fontMetrics().horizontalAdvance(text)) + 10, painter.fontMetrics().height() + 9
         )
-        plate.moveBottomRight(QPointF(self.width() - 5, self.height() - 5))
+        corner = self._box.mapFromView(self.corner)
+        right, bottom = (
+            place if size / 2 < place < size else size
+            for place, size in ((corner.x(), self.width()), (corner.y(), self.height()))
+        )
+        plate.moveBottomRight(QPointF(right - 4, bottom - 4))
         painter.fillRect(plate, QColor(0, 0, 0, 120))
         painter.fillRect(QRectF(plate.center().x() - width / 2, plate.bottom() - 6, width, 2.5), QColor("white"))
         painter.setPen(QColor("white"))
@@ -89,10 +97,8 @@ class ColourBar(QWidget):
         super().__init__()
         self._scale: ColourScale | None = None
         self._name = self._unit = ""
-        font = QFont(self.font())
-        font.setPointSizeF(0.88 * font.pointSizeF())
-        self.setFont(font)
-        self.setFixedHeight(self.fontMetrics().height() + 12)
+        self.setFont(small_font())
+        self.setFixedHeight(self.fontMetrics().height() + 9)
 
     def show_scale(self, scale: ColourScale | None, name: str = "", unit: str = "") -> None:
         self._scale, self._name, self._unit = scale, name, unit
@@ -109,10 +115,10 @@ class ColourBar(QWidget):
         colours = colour_table(scale.colormap).tobytes()
         with QPainter(self) as painter:
             painter.drawImage(
-                QRectF(8, 1, self.width() - 16, 7), QImage(colours, 255, 1, QImage.Format.Format_RGBA8888)
+                QRectF(8, 2, self.width() - 16, 5), QImage(colours, 255, 1, QImage.Format.Format_RGBA8888)
             )
             painter.setPen(QColor(theme.current().faint))
-            text, metrics = QRectF(8, 9, self.width() - 16, self.height() - 9), painter.fontMetrics()
+            text, metrics = QRectF(8, 8, self.width() - 16, self.height() - 8), painter.fontMetrics()
             room = int(text.width()) - 2 * max(map(metrics.horizontalAdvance, (low, high))) - 12
             title = metrics.elidedText(labelled(self._name, unit) + spacing, Qt.TextElideMode.ElideLeft, room)
             for words, side in zip((low, title, high), ("AlignLeft", "AlignHCenter", "AlignRight"), strict=True):
@@ -128,6 +134,8 @@ class ImageView(QWidget):
         self.picture: Picture | None = None
         self.scale: ColourScale | None = None
         self.is_zoomed = False
+        self._contrast: Contrast | None = None
+        self._beside: Picture | None = None
         self._image, self._veil, self._left = _Image(), _Image(), _Image()
         self.divider = pg.InfiniteLine(
             movable=True,
@@ -148,6 +156,12 @@ class ImageView(QWidget):
         box.sigResized.connect(self._refit)
         column(self.canvas, self.colour_bar, on=self, gap=0)
 
+    @property
+    def ranges(self) -> tuple[Pair, ...] | None:
+        """The x and y that are in view, if the user has zoomed."""
+        view = self.canvas.box.viewRange()
+        return tuple((float(low), float(high)) for low, high in view) if self.is_zoomed else None
+
     def show_picture(
         self, picture: Picture | None, contrast: Contrast | None = None, left: Picture | None = None
     ) -> None:
@@ -159,21 +173,23 @@ class ImageView(QWidget):
             self.colour_bar.show_scale(None)
             self.divider.hide()
             return
-        self.scale = picture.scale(contrast)
+        self._contrast, self._beside = contrast, left
+        self.scale = picture.scale(contrast, self.ranges)
         self._image.show_picture(picture, self.scale)
         self.colour_bar.show_scale(self.scale, picture.name, picture.unit)
         if left is not None:
-            self._left.show_picture(left, left.scale_beside(picture, contrast))
+            self._left.show_picture(left, left.scale_beside(picture, contrast, self.ranges))
             if not self.divider.isVisible():
                 self.divider.setValue(np.mean(self.canvas.box.viewRange()[0]) if previous else np.mean(picture.x.edges))
                 self._divide()
         self.divider.setVisible(left is not None)
         if previous is None or _layout(previous) != _layout(picture):
-            is_map = picture.view != "cut" and min(picture.values.shape) > 1
+            is_map = picture.is_map
             self.canvas.label_axis("bottom", picture.x.label, picture.x.factor)
             self.canvas.label_axis("left", picture.y.label, picture.y.factor)
             self.canvas.box.setAspectLocked(is_map)
             self._scale_bar.factor, self._scale_bar.unit = picture.x.factor, picture.x.unit if is_map else ""
+            self._scale_bar.corner = QPointF(picture.x.edges[1], picture.y.edges[0])
             self._scale_bar.update()
             self._refit()
 
@@ -187,11 +203,13 @@ class ImageView(QWidget):
 
     def zoom(self, ranges: Any = None) -> None:
         """Show ((left, right), (bottom, top)), or the whole picture."""
-        self.is_zoomed = ranges is not None
+        was_zoomed, self.is_zoomed = self.is_zoomed, ranges is not None
         if ranges is None and self.picture:
             ranges = self.picture.x.edges, self.picture.y.edges
         if ranges:
             self.canvas.box.setRange(xRange=ranges[0], yRange=ranges[1], padding=0)
+        if was_zoomed or self.is_zoomed:
+            self._recolour()
 
     def describe(self, point: np.ndarray) -> str:
         """What lies at a point, for the status bar."""
@@ -220,6 +238,11 @@ class ImageView(QWidget):
 
     def _note_zoom(self) -> None:
         self.is_zoomed = True
+        self._recolour()
+
+    def _recolour(self) -> None:
+        if self.picture and self.picture.scale(self._contrast, self.ranges) != self.scale:
+            self.show_picture(self.picture, self._contrast, self._beside)
 
     def _refit(self) -> None:
         if not self.is_zoomed:

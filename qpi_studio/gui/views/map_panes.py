@@ -123,7 +123,7 @@ class RealPane(MapPane):
         is_near = position and self.image.canvas.box.distance_px(np.array(position), point) < REACH_PX
         return self._move_marker if is_near else None
 
-    def _move_marker(self, point: np.ndarray, finished: bool) -> None:
+    def _move_marker(self, point: np.ndarray, finished: bool = True) -> None:
         if (picture := self.image.picture) and (scene := self.studio.results.scene) and scene.has_spectra:
             x, y = (
                 axis.centres[axis.nearest(place)] for axis, place in zip((picture.x, picture.y), point, strict=True)

@@ -1,18 +1,24 @@
 """The frame around each linked view: its title, its buttons and what it says when it is empty."""
 
+from collections.abc import Callable
+
 import numpy as np
-from PySide6.QtCore import QSize, Qt, Signal
-from PySide6.QtWidgets import QFrame, QMenu, QStackedLayout, QToolButton, QWidget, QWidgetAction
+from PySide6.QtCore import QPoint, Signal
+from PySide6.QtGui import QAction, QContextMenuEvent, QCursor
+from PySide6.QtWidgets import QFrame, QMenu, QStackedLayout, QWidget, QWidgetAction
 
 from qpi_studio.export.pictures import Picture
 from qpi_studio.gui.forms import Form
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.image_view import ImageView
-from qpi_studio.gui.widgets import changing_label, column, label, row, tool_button
+from qpi_studio.gui.views.plot_view import PlotView
+from qpi_studio.gui.widgets import changing_label, column, label, notice_label, row, small_button
 from qpi_studio.pipeline.exports import Contrast, Figure, View
 
 
 class Pane(QFrame):
+    """Its `menu` holds all that its buttons do, for a right click and for the menu bar."""
+
     enlarge_requested = Signal()
     export_requested = Signal()
     copy_requested = Signal()
@@ -21,27 +27,48 @@ class Pane(QFrame):
         super().__init__()
         self.studio, self.view, self.title = studio, view, title
         self.setObjectName("pane")
-        self.caption, self._notice = changing_label("faint"), label("", "faint", wrap=True)
-        self._notice.setAlignment(Qt.AlignmentFlag.AlignCenter)
-        self._notice.setMargin(16)
+        self.caption, self._notice = changing_label("faint"), notice_label()
         self._header = row(label(title, "heading"), self.caption, gap=0)
         self._header.setContentsMargins(6, 0, 0, 0)
         self._header.setStretch(1, 1)
         self.caption.setIndent(8)
-        self.add_button(tool_button("copy", "Copy the figure to the clipboard", self.copy_requested.emit))
-        self.add_button(tool_button("export", "Export the figure and its numbers…", self.export_requested.emit))
-        self.add_button(tool_button("enlarge", "Fill the window, or go back", self.enlarge_requested.emit))
+        self.menu = QMenu(title, self)
+        self.shown = self.menu.addAction("Show this view")
+        self.shown.setCheckable(True)
+        self.shown.setChecked(True)
+        self.add_commands()
         self._pages = QStackedLayout()
         self._pages.addWidget(self._notice)
         column(self._header, on=self, margin=3, gap=0).addLayout(self._pages, 1)
 
-    def add_button(self, button: QToolButton, place: int = -1) -> None:
-        button.setIconSize(QSize(14, 14))
-        button.setFocusPolicy(Qt.FocusPolicy.NoFocus)
-        self._header.insertWidget(place, button)
+    def add_commands(self) -> None:
+        self.add_command("copy", "Copy the figure", self.copy_requested.emit)
+        self.add_command("export", "Export the figure and its numbers…", self.export_requested.emit)
+        self.add_command("enlarge", "Fill the window, or go back", self.enlarge_requested.emit)
 
-    def add_page(self, page: QWidget) -> None:
+    def add_command(self, icon_name: str, text: str, run: Callable[[], object]) -> QAction:
+        """Add it to the menu, and as a button."""
+        action, button = self.menu.addAction(text), small_button(icon_name, text)
+        action.triggered.connect(lambda: run())
+        action.setIcon(button.icon())
+        action.setIconVisibleInMenu(False)
+        button.setDefaultAction(action)
+        self._header.addWidget(button)
+        return action
+
+    def contextMenuEvent(self, event: QContextMenuEvent) -> None:
+        self._pop_up_menu()
+
+    def _pop_up_menu(self) -> None:
+        self.menu.popup(QCursor.pos())
+
+    @property
+    def has_content(self) -> bool:
+        return self._pages.currentWidget() is not self._notice
+
+    def add_page(self, page: ImageView | PlotView) -> None:
         self._pages.addWidget(page)
+        (page if isinstance(page, PlotView) else page.canvas).box.right_clicked.connect(self._pop_up_menu)
 
     def turn_to(self, page: QWidget | str) -> None:
         """Show a page, or a notice in its place."""
@@ -66,20 +93,28 @@ class ImagePane(Pane):
         self.contrast_form.setContentsMargins(10, 8, 10, 8)
         self.contrast_form.setMinimumWidth(260)
         self.contrast_form.edited.connect(self._set_contrast)
+        self.contrast_form.edited.connect(self._fit_popup)
         popup = QWidgetAction(self)
         popup.setDefaultWidget(self.contrast_form)
-        button, menu = tool_button("contrast", "Colours and contrast"), QMenu(self)
-        menu.addAction(popup)
-        menu.aboutToShow.connect(lambda: self.contrast_form.show_value(self.contrast))
-        button.setMenu(menu)
-        button.setPopupMode(QToolButton.ToolButtonPopupMode.InstantPopup)
-        self.lock = tool_button("lock", "Lock the contrast across layers", self._toggle_lock)
-        self.lock.setCheckable(True)
-        self.add_button(button, 2)
-        self.add_button(self.lock, 3)
+        self._contrast_menu = QMenu(self)
+        self._contrast_menu.addAction(popup)
+        self.menu.addAction("Show the whole picture", self.image.canvas.box.reset.emit)
         self.image.canvas.hovered.connect(self._describe)
         self.image.canvas.box.sigRangeChangedManually.connect(self._keep_zoom)
         self.image.canvas.box.reset.connect(self._keep_zoom)
+
+    def add_commands(self) -> None:
+        self.add_command("contrast", "Colours and contrast…", self.ask_contrast)
+        self.lock = self.add_command("lock", "Lock the contrast across layers", self._toggle_lock)
+        self.lock.setCheckable(True)
+        super().add_commands()
+
+    def ask_contrast(self) -> None:
+        """Beside the picture, so that the effect can be seen."""
+        self.contrast_form.show_value(self.contrast)
+        self.contrast_form.show_units({"limits": self.image.picture.unit if self.image.picture else ""})
+        corner = self.rect().topLeft() - QPoint(self._contrast_menu.sizeHint().width(), 0)
+        self._contrast_menu.popup(self.mapToGlobal(corner))
 
     @property
     def contrast(self) -> Contrast:
@@ -93,21 +128,22 @@ class ImagePane(Pane):
     def show_picture(self, picture: Picture, left: Picture | None = None) -> None:
         contrast = self.contrast
         self.image.show_picture(picture, contrast, left)
-        self.caption.setText(picture.caption)
+        self._write_caption()
         self.lock.setChecked(contrast.limits is not None)
         self.turn_to(self.image)
 
     def restore_zoom(self) -> None:
         ranges = self.studio.document.view.ranges.get(self.zoom_key)
-        if ranges != self._ranges():
+        if ranges != self.image.ranges:
             self.image.zoom(ranges)
+            self._write_caption()
 
     def figure(self) -> Figure:
         view, picture = self.studio.document.view, self.image.picture
         x_range = y_range = None
-        if picture and (ranges := self._ranges()):
+        if picture and (ranges := self.image.ranges):
             x_range, y_range = (
-                (max(low, axis.edges[0]), min(high, axis.edges[1]))
+                (float(f"{max(low, axis.edges[0]):.5g}"), float(f"{min(high, axis.edges[1]):.5g}"))
                 for (low, high), axis in zip(ranges, (picture.x, picture.y), strict=True)
             )
         q_unit = picture.x.unit if picture and picture.x.unit == view.q_unit else "rad/nm"
@@ -117,19 +153,21 @@ class ImagePane(Pane):
             .replace(x_range=x_range, y_range=y_range, q_unit=q_unit, contrast=self.contrast, overlays=view.overlays)
         )
 
-    def _ranges(self) -> tuple[tuple[float, ...], ...] | None:
-        return (
-            tuple(tuple(map(float, pair)) for pair in self.image.canvas.box.viewRange())
-            if self.image.is_zoomed
-            else None
-        )
+    def _write_caption(self) -> None:
+        if picture := self.image.picture:
+            self.caption.setText(", ".join(filter(None, (picture.caption, "zoomed" * self.image.is_zoomed))))
 
     def _keep_zoom(self) -> None:
-        ranges = {**self.studio.document.view.ranges, self.zoom_key: self._ranges()}
+        ranges = {**self.studio.document.view.ranges, self.zoom_key: self.image.ranges}
         self.studio.document.look(ranges={key: value for key, value in ranges.items() if value})
+        self._write_caption()
 
     def _set_contrast(self, contrast: Contrast) -> None:
         self.studio.document.look(contrasts={**self.studio.document.view.contrasts, self.view: contrast})
+
+    def _fit_popup(self) -> None:
+        """Rows come and go with the scale, and a menu measures its widget only when an action changes."""
+        self._contrast_menu.actions()[0].setText(repr(self.contrast))
 
     def _toggle_lock(self) -> None:
         scale = self.image.scale

@@ -10,7 +10,30 @@ import pyqtgraph as pg
 from qpi_studio.data.results import Plot, Series
 from qpi_studio.export.pictures import colours_of
 from qpi_studio.gui import theme
-from qpi_studio.gui.views.canvas import Canvas, Curves
+from qpi_studio.gui.views.canvas import Box, Canvas, Curves
+from qpi_studio.gui.widgets import small_font
+
+
+class _Legend(pg.TextItem):
+    """The names of the curves in their colours, in as many lines as the width asks for."""
+
+    def __init__(self, box: Box) -> None:
+        super().__init__()
+        self._box, self._names = box, list[tuple[str, str]]()
+        self.setFont(small_font())
+        self.setParentItem(box)
+        self.setPos(0, -5)
+        self.setZValue(40)
+        box.sigResized.connect(self._wrap)
+
+    def show_names(self, names: list[tuple[str, str]]) -> None:
+        if names != self._names:
+            self._names = names
+            words = (f'<span style="color:{hue}">{escape(name).replace(" ", "&nbsp;")}</span>' for name, hue in names)
+            self.setHtml("&nbsp;&nbsp; ".join(words))
+
+    def _wrap(self) -> None:
+        self.setTextWidth(self._box.width())
 
 
 class PlotView(Canvas):
@@ -19,10 +42,8 @@ class PlotView(Canvas):
     def __init__(self) -> None:
         super().__init__()
         self.shown: Plot | None = None
-        self._curves = Curves(self)
-        self._legend = pg.LabelItem("", parent=self.box, justify="left", size=f"{self._small.pointSizeF():.1f}pt")
-        self._legend.anchor((0, 0), (0, 0), (2, -2))
-        self._legend_text = ""
+        self._curves = Curves(self, on_picture=False)
+        self._legend = _Legend(self.box)
         self._is_zoomed = False
         self._bounds: list[tuple[float, float]] = []
         self.box.reset.connect(self.show_all)
@@ -34,10 +55,7 @@ class PlotView(Canvas):
         colours = colours_of(series, theme.current().curves)
         self._curves.show(series, colours)
         named = list({one.label: colour for one, colour in zip(series, colours, strict=True) if one.label}.items())
-        text = " &nbsp; ".join(f'<span style="color:{colour}">{escape(name)}</span>' for name, colour in named[:6])
-        if (text := text if len(named) > 1 else "") != self._legend_text:
-            self._legend_text = text
-            self._legend.setText(text)
+        self._legend.show_names(named[:8] if len(named) > 1 else [])
         if plot is None or keep_range:
             return
         self._is_zoomed &= previous is not None and (previous.x_label, previous.y_label) == (plot.x_label, plot.y_label)
@@ -46,7 +64,10 @@ class PlotView(Canvas):
             if self.plotItem.getAxis(side).logMode != is_log:
                 self.plotItem.getAxis(side).setLogMode(is_log)
         self.box.setAspectLocked(plot.equal_axes)
-        self._bounds = [_bounds([one.x for one in series], 0.01, 0.01), _bounds([one.y for one in series], 0.05, 0.16)]
+        self._bounds = [
+            _bounds([_reach(one.x, one.x_error) for one in series], 0.03, 0.03),
+            _bounds([_reach(one.y, one.y_error) for one in series], 0.05, 0.16 if len(named) > 1 else 0.05),
+        ]
         if not self._is_zoomed:
             self.show_all()
 
@@ -75,6 +96,14 @@ def _on_axes(series: Series, plot: Plot) -> Series:
         }
         series = replace(series, **changes)
     return series
+
+
+def _reach(values: np.ndarray, errors: np.ndarray | None) -> np.ndarray:
+    """The values and the ends of their error bars. One wild error must not squeeze all the rest."""
+    if errors is None or not (known := np.isfinite(errors)).any():
+        return values
+    usual = np.fmin(errors, 3 * np.median(errors[known]))
+    return np.concatenate([values - usual, values + usual])
 
 
 def _bounds(arrays: list[np.ndarray], below: float, above: float) -> tuple[float, float]:

@@ -1,81 +1,145 @@
 """Any report: its summary, and a choice of its pictures, plots and tables."""
 
+import re
+from collections.abc import Mapping
 from functools import partial
+from html import escape
 
 from PySide6.QtCore import Qt, Signal
-from PySide6.QtWidgets import QDialog, QStackedWidget, QWidget
+from PySide6.QtGui import QGuiApplication
+from PySide6.QtWidgets import QDialog, QLabel, QSizePolicy, QStackedWidget, QWidget
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.results import Plot, Table
-from qpi_studio.export.figures import Drawing, save_drawing
+from qpi_studio.export.figures import Drawing, render, save_drawing
 from qpi_studio.export.pictures import map_picture
-from qpi_studio.export.tables import file_name, write_tables
+from qpi_studio.export.tables import delimited, file_name, write_tables
 from qpi_studio.gui.editors import Choice
-from qpi_studio.gui.studio import Studio
+from qpi_studio.gui.studio import CLIPBOARD_DPI, FIGURE_KINDS, TABLE_KINDS, Studio
 from qpi_studio.gui.views.image_view import ImageView
 from qpi_studio.gui.views.plot_view import PlotView
 from qpi_studio.gui.views.table_view import TableView
-from qpi_studio.gui.widgets import column, label, row, say, tool_button
+from qpi_studio.gui.widgets import column, notice_label, row, say, small_button
+from qpi_studio.pipeline.exports import Figure
 from qpi_studio.pipeline.report import Report
 
-FIGURE_KINDS = {".pdf": "PDF", ".svg": "SVG", ".png": "PNG"}
-TABLE_KINDS = {".csv": "CSV", ".xlsx": "Excel workbook", ".tex": "LaTeX"}
+Item = Cube | Plot | Table
 _VIEWS: dict[type, type[QWidget]] = {Cube: ImageView, Plot: PlotView, Table: TableView}
+_RESULT = re.compile(r"(\w+ = )(\S+ ± [\d.]*\d)")
+
+
+class Page(QWidget):
+    """A view that a tool keeps up to date, offered beside a report's own items. `item` is what it would export."""
+
+    item: Item | None = None
+
+
+class Summary(QLabel):
+    """Plain text, set as paragraphs. In a line such as "mass = 0.40 ± 0.01" the result stands out."""
+
+    def __init__(self) -> None:
+        super().__init__(wordWrap=True, textFormat=Qt.TextFormat.RichText)
+        self._plain = ""
+        self.setMinimumWidth(1)
+        self.setTextInteractionFlags(Qt.TextInteractionFlag.TextSelectableByMouse)
+
+    def text(self) -> str:
+        return self._plain
+
+    def setText(self, text: str) -> None:
+        self._plain = text
+        lines = (_RESULT.sub(r"\1<b>\2</b>", escape(line)) for line in text.splitlines() if line)
+        super().setText("".join(f'<p style="margin: 0 0 4px 0">{line}</p>' for line in lines))
 
 
 class ReportView(QWidget):
-    filled = Signal()
+    """`body` holds all but the summary. With `apart`, the owner gives it a place of its own, and enlarges it there."""
 
-    def __init__(self, studio: Studio) -> None:
+    enlarge_requested = Signal()
+    filled = Signal(bool)  # whether it now holds a view, which is glad of any room
+
+    def __init__(self, studio: Studio, *, plots_first: bool = False, apart: bool = False) -> None:
         super().__init__()
-        self._studio = studio
+        self._studio, self._plots_first = studio, plots_first
         self.report: Report | None = None
-        self._items: dict[str, Cube | Plot | Table] = {}
-        self._pages: dict[type, QWidget] = {}  # made on first use, to keep the launch quick
+        self._items: dict[str, Item] = {}
+        self._pages: Mapping[str, Page] = {}
+        self._views: dict[type, QWidget] = {}  # made on first use, to keep the launch quick
         self._wanted = ""
-        self.summary = label("", wrap=True)
-        self.choice = Choice()
+        self.summary, self._notice, self.choice = Summary(), notice_label(), Choice()
+        self.choice.setToolTip("Which part of the result to show")
         self.choice.edited.connect(self._choose)
-        self._stack, self._body = QStackedWidget(), QWidget()
-        self._stack.setMinimumHeight(250)
-        self._enlarge = tool_button("enlarge", "Open in a window of its own", self._pop_out)
-        buttons = row(self.choice, tool_button("export", "Export this…", self.export), self._enlarge, gap=2)
-        column(buttons, self._stack, on=self._body, gap=4)
-        column(self.summary, self._body, on=self).setStretch(1, 1)
-        self._body.hide()
+        self._stack, self.body = QStackedWidget(), QWidget()
+        self._stack.addWidget(self._notice)
+        self._stack.setMinimumHeight(100 if apart else 165)
+        self._stack.setSizePolicy(QSizePolicy.Policy.Ignored, QSizePolicy.Policy.Ignored)
+        self.buttons = [
+            small_button("copy", "Copy the result", self.copy),
+            small_button("export", "Export the result…", self.export),
+            small_button("enlarge", "Enlarge the result", self.enlarge_requested.emit),
+        ]
+        bar = row(self.choice, *self.buttons, gap=0)
+        bar.insertSpacing(1, 6)
+        column(bar, self._stack, on=self.body, gap=3).setStretch(1, 1)
+        layout = column(self.summary, on=self)
+        if not apart:
+            layout.addWidget(self.body, 1)
+            self.body.hide()
+            self.enlarge_requested.connect(self._pop_out)
         self.summary.hide()
         studio.document.view_changed.connect(self._follow)
 
     @property
-    def item(self) -> Cube | Plot | Table | None:
-        return self._items[self.choice.value()] if self._items else None
+    def item(self) -> Item | None:
+        name = self.choice.currentText()
+        return self._pages[name].item if name in self._pages else self._items.get(name)
 
-    def show_report(self, report: Report | None) -> None:
-        if report is self.report:
+    @property
+    def has_items(self) -> bool:
+        return self.choice.count() > 0
+
+    def show_report(self, report: Report | None, pages: Mapping[str, Page] | None = None, *, notice: str = "") -> None:
+        """With a `notice` in place of a report, the choice stays, so that nothing jumps while a fit is made anew."""
+        if (report, pages or {}, notice) == (self.report, self._pages, self._notice.text()):
             return
-        self.report = report
-        self._items = {**report.tables(), **report.plots(), **report.pictures()} if report else {}
+        same_pages, self.report, self._pages = (pages or {}) == self._pages, report, pages or {}
+        self._notice.setText(notice)
+        self._items = {}
+        if report:
+            figures: dict[str, Item] = {**report.plots(), **report.pictures()}
+            self._items = {**figures, **report.tables()} if self._plots_first else {**report.tables(), **figures}
         say(self.summary, report and report.summary())
-        self._body.setVisible(bool(self._items))
-        if self._items:
-            self.choice.offer(list(self._items))
-            self.choice.show_value(self._wanted if self._wanted in self._items else next(iter(self._items)))
-            self._show()
-        self.filled.emit()
+        if not (notice and same_pages):
+            self.choice.offer(names := [*self._pages, *self._items])
+            if names:
+                self.choice.show_value(self._wanted if self._wanted in names else names[0])
+        if self.body.parent() is self:
+            self.body.setVisible(self.has_items)
+            self.filled.emit(self.has_items)
+        self._show()
+
+    def copy(self) -> None:
+        if isinstance(item := self.item, Table):
+            QGuiApplication.clipboard().setText(delimited(item, "\t"))
+            self._studio.told.emit("The table is on the clipboard.")
+        elif item:
+            drawing = self._drawing(item)
+            self._studio.copy_picture(lambda _: render(drawing, Figure(format="png", dpi=CLIPBOARD_DPI)))
 
     def export(self) -> None:
         item, name = self.item, self.choice.currentText()
-        kinds = TABLE_KINDS if isinstance(item, Table) else FIGURE_KINDS
-        if item is None or not (
-            path := self._studio.ask_save("Export", f"{self._studio.stem}_{file_name(name)}", kinds)
-        ):
+        if item is None:
             return
-        if isinstance(item, Table):
-            write = partial(write_tables, {name: item}, path)
-        else:
-            content = map_picture(item, self._studio.results.energy) if isinstance(item, Cube) else item
-            write = partial(save_drawing, Drawing(content), path)
-        self._studio.write("Exporting", lambda _: write())
+        kinds = TABLE_KINDS if isinstance(item, Table) else FIGURE_KINDS
+        if path := self._studio.ask_save("Export", f"{self._studio.stem}_{file_name(name)}", kinds):
+            if isinstance(item, Table):
+                write = partial(write_tables, {name: item}, path)
+            else:
+                write = partial(save_drawing, self._drawing(item), path)
+            self._studio.write("Exporting", lambda _: write())
+
+    def _drawing(self, item: Cube | Plot) -> Drawing:
+        return Drawing(map_picture(item, self._studio.results.energy) if isinstance(item, Cube) else item)
 
     def _choose(self) -> None:
         self._wanted = self.choice.value()
@@ -86,18 +150,25 @@ class ReportView(QWidget):
             self._show()
 
     def _show(self) -> None:
-        item = self.item
-        if type(item) not in self._pages:
-            self._pages[type(item)] = _VIEWS[type(item)]()
-            self._stack.addWidget(self._pages[type(item)])
-        page = self._pages[type(item)]
-        self._stack.setCurrentWidget(page)
-        if isinstance(page, ImageView) and isinstance(item, Cube):
-            page.show_picture(map_picture(item, self._studio.results.energy))
-        elif isinstance(page, PlotView) and isinstance(item, Plot):
-            page.show_plot(item)
-        elif isinstance(page, TableView) and isinstance(item, Table):
-            page.show_table(item)
+        item, name = self.item, self.choice.currentText()
+        view = self._pages[name] if name in self._pages else self._notice if item is None else self._view_of(item)
+        if self._stack.indexOf(view) < 0:
+            self._stack.addWidget(view)
+        self._stack.setCurrentWidget(view)
+        for button in self.buttons[:2]:
+            button.setEnabled(self.report is not None)
+
+    def _view_of(self, item: Item) -> QWidget:
+        if type(item) not in self._views:
+            self._views[type(item)] = _VIEWS[type(item)]()
+        view = self._views[type(item)]
+        if isinstance(view, ImageView) and isinstance(item, Cube):
+            view.show_picture(map_picture(item, self._studio.results.energy))
+        elif isinstance(view, PlotView) and isinstance(item, Plot):
+            view.show_plot(item)
+        elif isinstance(view, TableView) and isinstance(item, Table):
+            view.show_table(item)
+        return view
 
     def _pop_out(self) -> None:
         """A larger copy, which closes when the report it shows is out of date."""
@@ -105,7 +176,7 @@ class ReportView(QWidget):
         dialog.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
         dialog.setWindowTitle(self.choice.currentText())
         copy._wanted = self.choice.currentText()
-        copy._enlarge.hide()
+        copy.buttons[-1].hide()
         copy.show_report(self.report)
         column(copy, on=dialog, margin=10)
         self._studio.document.changed.connect(dialog.close)

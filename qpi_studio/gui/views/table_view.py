@@ -8,6 +8,7 @@ from PySide6.QtGui import QGuiApplication, QKeyEvent, QKeySequence
 from PySide6.QtWidgets import QTableView
 
 from qpi_studio.data.results import Column, Table
+from qpi_studio.data.units import number
 from qpi_studio.export.tables import delimited
 
 Index = QModelIndex | QPersistentModelIndex
@@ -24,16 +25,29 @@ class _Model(QAbstractTableModel):
         return 0 if parent.isValid() else len(self.table.columns)
 
     def data(self, index: Index, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
+        column = self.table.columns[index.column()]
+        if role == Qt.ItemDataRole.TextAlignmentRole:
+            return _alignment(column)
         if role != Qt.ItemDataRole.DisplayRole:
             return None
-        value = self.table.columns[index.column()].values[index.row()]
-        return f"{value:.5g}" if isinstance(value, float | np.floating) else str(value)
+        value = column.values[index.row()]
+        if not isinstance(value, float | np.floating):
+            return str(value)
+        digits = 2 if "error" in column.name.lower() and -10 < value < 10 else 5  # exports keep every digit
+        return "–" if np.isnan(value) else number(float(value), digits)
 
     def headerData(self, section: int, orientation: Qt.Orientation, role: int = Qt.ItemDataRole.DisplayRole) -> Any:
-        if role == Qt.ItemDataRole.DisplayRole and orientation == Qt.Orientation.Horizontal:
-            column = self.table.columns[section]
-            return f"{column.name}\n{column.unit}"
-        return None
+        if orientation != Qt.Orientation.Horizontal:
+            return None
+        column = self.table.columns[section]
+        if role == Qt.ItemDataRole.DisplayRole:
+            return f"{column.name}\n{column.unit}" if any(one.unit for one in self.table.columns) else column.name
+        return _alignment(column) if role == Qt.ItemDataRole.TextAlignmentRole else None
+
+
+def _alignment(column: Column) -> Qt.AlignmentFlag:
+    is_number = np.issubdtype(column.values.dtype, np.number)
+    return Qt.AlignmentFlag.AlignVCenter | (Qt.AlignmentFlag.AlignRight if is_number else Qt.AlignmentFlag.AlignLeft)
 
 
 class TableView(QTableView):
@@ -43,11 +57,13 @@ class TableView(QTableView):
         self.setModel(self._model)
         self.verticalHeader().hide()
         self.verticalHeader().setDefaultSectionSize(self.fontMetrics().height() + 5)
-        self.horizontalHeader().setResizeContentsPrecision(5)
+        self.horizontalHeader().setResizeContentsPrecision(12)
+        self.horizontalHeader().setHighlightSections(False)
         self.setSelectionBehavior(QTableView.SelectionBehavior.SelectRows)
         self.setHorizontalScrollMode(QTableView.ScrollMode.ScrollPerPixel)
         self.setAlternatingRowColors(True)
         self.setShowGrid(False)
+        self.setWordWrap(False)
 
     @property
     def table(self) -> Table:
@@ -60,6 +76,8 @@ class TableView(QTableView):
         self._model.endResetModel()
         if is_new:
             self.resizeColumnsToContents()
+            for place in range(len(table.columns)):  # with room for the longer numbers of a later result
+                self.setColumnWidth(place, self.columnWidth(place) + self.fontMetrics().averageCharWidth())
 
     def copy(self) -> None:
         """The selected rows, or all, with their headings."""
