@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -13,7 +12,7 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.memory import allocate
 from qpi_studio.data.once import once
-from qpi_studio.data.parallel import MOST_THREADS, Tick, run_together
+from qpi_studio.data.parallel import MOST_THREADS, Tick, for_each
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.pipeline.cache import Cache, chain
@@ -22,6 +21,7 @@ from qpi_studio.pipeline.step import Context, CubeStep, LayerStep, Step
 
 Data = Measurement | Cube | Points
 BLOCK_PIXELS = 2**22  # a block of layers this large stays in the processor's cache or near it
+SMALL_PIXELS = 2**20  # for a cube up to this size, threads and blocks cost more than they save
 
 
 class Postponed(Exception):
@@ -66,6 +66,10 @@ class Stage:
     def magnitude(self) -> Cube:
         """The cube without its phases, which takes half the memory."""
         return self.cube().magnitude()
+
+    def layer_pixels(self) -> int:
+        """The size of the largest layer that is held on the way to one of this stage's."""
+        return self.cube().values[0].size
 
     def points(self) -> Points | None:
         """The spectra, if they lie at scattered positions and no step has put them on a grid."""
@@ -182,21 +186,26 @@ class Layered(Processed):
     def magnitude(self) -> Cube:
         return self._assembled(Cube.magnitude)
 
+    def layer_pixels(self) -> int:
+        return self.source.layer_pixels()
+
     def _assembled(self, finish: Callable[[Cube], Cube]) -> Cube:
         """All layers, a few at a time, so that no earlier stage is ever held whole."""
         first, count = finish(self.layers(0)), self._kept.size  # this makes every estimate, before threads share them
+        pixels = max(first.values.size, self.layer_pixels())
+        if count * pixels <= SMALL_PIXELS:
+            self.run.progress(0.0, self.step.title)
+            return finish(self.layers(np.arange(count))) if count > 1 else first
         self.run.cache.make_room(count * first.values.nbytes)
         values = allocate((count, *first.shape[1:]), first.values.dtype)
-        values[0], done = first.values[0], [1]
+        size = min(max(4, BLOCK_PIXELS // pixels), max(8, -(-(count - 1) // MOST_THREADS)))
+        values[0], starts = first.values[0], range(1, count, size)
 
-        def fill(layers: np.ndarray, tick: Tick) -> None:
-            tick()
+        def fill(number: int, _: Tick) -> None:
+            layers = np.arange(starts[number], min(starts[number] + size, count))
             values[layers[0] : layers[-1] + 1] = finish(self.layers(layers)).values
-            done.append(layers.size)
 
-        size = min(max(4, BLOCK_PIXELS // first.values.size), max(8, -(-(count - 1) // MOST_THREADS)))
-        blocks = [partial(fill, np.arange(start, min(start + size, count))) for start in range(1, count, size)]
-        run_together(blocks, lambda: self.run.progress(sum(done) / count, self.step.title))
+        for_each(fill, len(starts), self.run.progress, self.step.title)
         return first.replace(values=values, energy=self.energy)
 
 

@@ -1,5 +1,6 @@
 """Sampling all layers along a curve. Positions are in the map's own x and y."""
 
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import cache
 
@@ -9,6 +10,7 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.science.sampling import averaging_matrix
 
 MAX_SAMPLES = 20_000_000  # five times the pixels of a 2048 × 2048 map
+SHARED_ABOVE = 30_000  # weights in a layer, from which a second thread pays
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,12 +91,25 @@ def sample(values: np.ndarray, samples_px: np.ndarray, bins: np.ndarray, count: 
     of_used = cache(lambda: matrix[:, used])
     totals = np.empty((len(values), count), np.float32)
     weights = np.tile(matrix.sum(axis=1), (len(values), 1))
-    for layer, total, weight in zip(values.reshape(len(values), -1), totals, weights, strict=True):
-        total[:] = of_used() @ np.abs(layer[used]) if np.iscomplexobj(layer) else matrix @ layer
-        if not np.isfinite(total).all():
-            pixels = np.abs(layer[used]) if np.iscomplexobj(layer) else layer[used]
-            measured = np.isfinite(pixels)
-            total[:], weight[:] = of_used() @ np.where(measured, pixels, 0), of_used() @ measured
+    cache_lines = used[::16].copy()
+
+    def fill(layers: range) -> None:
+        for index in layers:
+            if np.iscomplexobj(layer := values[index].ravel()):
+                totals[index] = of_used() @ np.abs(layer[used])
+            else:
+                layer.take(cache_lines)  # fetched in the order of memory, the pixels come faster than ring by ring
+                totals[index] = matrix @ layer
+            if not np.isfinite(totals[index]).all():
+                pixels = np.abs(layer[used]) if np.iscomplexobj(layer) else layer[used]
+                measured = np.isfinite(pixels)
+                totals[index], weights[index] = of_used() @ np.where(measured, pixels, 0), of_used() @ measured
+
+    if matrix.nnz < SHARED_ABOVE:
+        fill(range(len(values)))
+    else:  # while a cut is dragged the window only waits for it, so the core that is kept for the window may help
+        with ThreadPoolExecutor(2) as pool:
+            list(pool.map(fill, (range(first, len(values), 2) for first in (0, 1))))
     return totals / np.where(weights > 0.05, weights, np.nan)
 
 

@@ -67,17 +67,17 @@ def transform(
         mean = np.einsum("yx,yx->y", work, weights).sum()
         work -= mean
         work *= weights
-        _centred(scipy.fft.fft2(work), target)
+        _centred(scipy.fft.rfft2(work), target)
         target[ny // 2, nx // 2] = offset + mean if keep_mean else 0
     return result
 
 
-def _centred(spectrum: np.ndarray, target: np.ndarray) -> None:
-    """`fftshift`, without its copy."""
-    y, x = (size // 2 for size in spectrum.shape)
-    below, left = (size - size // 2 for size in spectrum.shape)
-    target[y:, x:], target[y:, :x] = spectrum[:below, :left], spectrum[:below, left:]
-    target[:y, x:], target[:y, :x] = spectrum[below:, :left], spectrum[below:, left:]
+def _centred(half: np.ndarray, target: np.ndarray) -> None:
+    """Fills the whole plane, with q = 0 at n // 2, from the half that `rfft2` gives."""
+    (ny, nx), (y, x) = target.shape, (size // 2 for size in target.shape)
+    target[y:, x:], target[:y, x:] = half[: ny - y, : nx - x], half[ny - y :, : nx - x]
+    np.conjugate(half[y::-1, x:0:-1], out=target[: y + 1, :x])
+    np.conjugate(half[:y:-1, x:0:-1], out=target[y + 1 :, :x])
 
 
 def core_filter(qx: np.ndarray, qy: np.ndarray, width: float) -> np.ndarray:

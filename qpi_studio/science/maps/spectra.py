@@ -27,9 +27,9 @@ def usable_spectra(values: np.ndarray, energy: np.ndarray) -> tuple[np.ndarray, 
     spectra, energy = allocate((int(used.sum()), layers.size), np.float32), energy[layers]
     for row, (start, stop) in enumerate(pairwise(np.cumsum([0, *used.sum(axis=1)]))):
         spectra[start:stop] = values[layers, row].compress(used[row], axis=1).T  # one row stays in the cache
-    for row in np.flatnonzero(counts[used] < layers.size):
-        known = np.isfinite(spectra[row])
-        spectra[row] = np.interp(energy, energy[known], spectra[row, known])
+    for gappy in np.flatnonzero(counts[used] < layers.size):
+        known = np.isfinite(spectra[gappy])
+        spectra[gappy] = np.interp(energy, energy[known], spectra[gappy, known])
     starts = np.flatnonzero(np.diff(energy, prepend=-np.inf) > 1e-6 * np.ptp(energy))
     if starts.size < energy.size:
         spectra = np.add.reduceat(spectra, starts, axis=1) / np.diff(starts, append=energy.size).astype(np.float32)
