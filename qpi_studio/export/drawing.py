@@ -1,8 +1,10 @@
 """Pictures and plots on matplotlib axes. Import it late: matplotlib is slow to load."""
 
+import io
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from functools import cache
 from threading import RLock
 from typing import Any
 
@@ -11,17 +13,19 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.colors import FuncNorm, ListedColormap, Normalize
 from matplotlib.figure import Figure
+from matplotlib.font_manager import fontManager
 from matplotlib.patches import Rectangle
 from matplotlib.patheffects import withStroke
 from matplotlib.ticker import LogFormatter, LogLocator, MaxNLocator
 from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
-from qpi_studio.data.units import labelled, prefixed, round_length
+from qpi_studio.data.units import labelled, round_length
 from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
-from qpi_studio.export.pictures import Picture, colours_of, rescaled
+from qpi_studio.export.pictures import Picture, colours_of, readable, rescaled
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
+LAYOUT_PASSES = 8
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
 _STYLES: dict[str, dict[str, Any]] = {
@@ -33,13 +37,20 @@ _STYLES: dict[str, dict[str, Any]] = {
 }
 
 
+@cache
+def _fonts() -> list[str]:
+    """A journal's font if there is one, then matplotlib's own for the signs that it lacks."""
+    installed = set(fontManager.get_font_names())
+    return [name for name in ("Arial", "Helvetica", "Liberation Sans") if name in installed][:1] + ["DejaVu Sans"]
+
+
 @contextmanager
 def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> Iterator[Figure]:
     """A figure of exactly this size whose text stays editable text. Draw and save it inside the block."""
     style: dict[Any, Any] = {
         "font.size": font_pt,
         "axes.titlesize": font_pt,
-        "font.sans-serif": ["Arial", "Helvetica", "DejaVu Sans"],
+        "font.family": _fonts(),
         "pdf.fonttype": 42,
         "svg.fonttype": "none",
         "text.parse_math": False,  # a channel named "$x$" is text, not TeX
@@ -51,6 +62,18 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
     }
     with _ONE_AT_A_TIME, matplotlib.rc_context(style):
         yield Figure(figsize=(width_mm / 25.4, height_mm / 25.4), layout="constrained")
+
+
+def page_bytes(page: Figure, file_format: str, dpi: int) -> bytes:
+    """The page as a file. With equal axes, one pass of the layout can leave labels beyond the edge, so it takes more."""
+    for _ in range(LAYOUT_PASSES):
+        if engine := page.get_layout_engine():
+            engine.execute(page)
+        if (drawn := page.get_tightbbox()).min.min() >= 0 and (drawn.max <= page.get_size_inches()).all():
+            break
+    page.set_layout_engine("none")
+    page.savefig(file := io.BytesIO(), format=file_format, dpi=dpi)
+    return file.getvalue()
 
 
 def draw_series(
@@ -99,7 +122,7 @@ def draw_picture(
 ) -> None:
     """An image with its axes, colour bar and scale bar. Overlays and ranges are in the data's own units."""
     x, y = picture.x, picture.y
-    factor, unit = prefixed(max(abs(scale.low), abs(scale.high)), picture.unit)
+    factor, unit = readable(max(abs(scale.low), abs(scale.high)), picture.unit)
     image = _draw_image(axes, picture, scale, factor)
     (x0, x1), (y0, y1) = (np.multiply(given or a.edges, a.factor) for given, a in zip(ranges, (x, y), strict=True))
     if veil_inferred and picture.inferred is not None:
@@ -115,10 +138,7 @@ def draw_picture(
     _label(axes.yaxis, y.label)
     axes.set_title(picture.caption)
     bar = axes.figure.colorbar(image, cax=axes.inset_axes((1.03, 0, 0.04, 1)), label=labelled(picture.name, unit))
-    spans_decade = scale.kind == "log" and 0 < 10 * scale.low < scale.high
-    locator = LogLocator(subs=(1, 3) if scale.high < 1e3 * scale.low else (1,)) if spans_decade else MaxNLocator(5)
-    ticks = np.array(locator.tick_values(scale.low * factor, scale.high * factor))
-    bar.set_ticks(ticks[(ticks >= scale.low * factor) & (ticks <= scale.high * factor)].tolist())
+    bar.set_ticks(bar_ticks(scale, factor))
     if picture.is_map:
         length = round_length(abs(x1 - x0) / 4)
         text = f"{length:g} {x.unit}" if x.unit != "2π/a" else f"{length:g} × 2π/a"
@@ -137,6 +157,14 @@ def draw_picture(
         )
         ruler.patch.set(facecolor="black", alpha=0.45, linewidth=0)  # the bar must show on pale colours too
         axes.add_artist(ruler)
+
+
+def bar_ticks(scale: ColourScale, factor: float) -> list[float]:
+    """Round values for a colour bar whose numbers are multiplied by `factor`."""
+    low, high = scale.low * factor, scale.high * factor
+    spans_decade = scale.kind == "log" and 0 < 10 * low < high
+    locator = LogLocator(subs=(1, 3) if high < 1e3 * low else (1,)) if spans_decade else MaxNLocator(5)
+    return [float(tick) for tick in locator.tick_values(low, high) if low <= tick <= high]
 
 
 def _draw_image(axes: Axes, picture: Picture, scale: ColourScale, factor: float) -> Any:

@@ -1,6 +1,5 @@
 """Any view of an analysis as a journal figure, with the numbers behind it."""
 
-import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -104,7 +103,7 @@ def draw(axes: "Axes", drawing: Drawing, figure: Figure, *, neighbours: Sequence
 
 def render(drawing: Drawing, figure: Figure) -> bytes:
     """The bytes of the figure's file."""
-    from qpi_studio.export.drawing import journal_figure
+    from qpi_studio.export.drawing import journal_figure, page_bytes
 
     content, shape = drawing.content, 0.72
     if isinstance(content, Picture) and content.is_map:
@@ -112,9 +111,7 @@ def render(drawing: Drawing, figure: Figure) -> bytes:
         shape = float(np.clip(0.15 + 0.66 * height / (width or 1), 0.35, 1.6))
     with journal_figure(figure.width_mm, shape * figure.width_mm, font_pt=figure.font_pt) as page:
         draw(page.add_subplot(), drawing, figure)
-        file = io.BytesIO()
-        page.savefig(file, format=figure.format, dpi=figure.dpi)
-    return file.getvalue()
+        return page_bytes(page, figure.format, figure.dpi)
 
 
 def save_drawing(drawing: Drawing, path: AnyPath, figure: Figure | None = None) -> list[Path]:

@@ -1,6 +1,5 @@
 """Several drawings on one page, lettered, with the numbers behind each."""
 
-import io
 from collections.abc import Sequence
 from pathlib import Path
 from string import ascii_lowercase
@@ -20,7 +19,7 @@ MOST_PANELS = len(ascii_lowercase)
 
 def render_panels(panels: Sequence[Panel], style: Publication, *, heading: str = "") -> bytes:
     """The bytes of the page's file."""
-    from qpi_studio.export.drawing import journal_figure
+    from qpi_studio.export.drawing import journal_figure, page_bytes
 
     columns = min(style.columns, len(panels))
     rows = int(np.ceil(len(panels) / columns))
@@ -34,9 +33,7 @@ def render_panels(panels: Sequence[Panel], style: Publication, *, heading: str =
             axes.set_title(f"({letter})", loc="left", fontweight="bold")
         if heading:
             page.suptitle(heading, x=0.01, ha="left", fontsize=style.font_pt, wrap=True)
-        file = io.BytesIO()
-        page.savefig(file, format=style.format, dpi=style.dpi)
-    return file.getvalue()
+        return page_bytes(page, style.format, style.dpi)
 
 
 def save_panels(panels: Sequence[Panel], path: Path, style: Publication) -> list[Path]:

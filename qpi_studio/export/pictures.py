@@ -14,6 +14,7 @@ from qpi_studio.export.colours import ColourScale
 from qpi_studio.pipeline.exports import Contrast
 
 UNEVEN_ROWS = 1024
+_SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
 Ranges = Sequence[Pair | None] | None  # of x and of y, in the data's own units
 
 
@@ -101,6 +102,15 @@ class Picture:
         return Table(tuple(columns))
 
 
+def readable(size: float, unit: str) -> tuple[float, str]:
+    """The factor and the unit that write values of this size briefly. A unit with no prefixes gets a power of ten."""
+    factor, shown = prefixed(size, unit)
+    if factor != 1 or not 0 < size < np.inf or 1e-2 <= size < 1e5:
+        return factor, shown
+    power = 3 * int(np.floor(np.log10(size) / 3))
+    return 10.0**-power, f"10{str(power).translate(_SUPERSCRIPTS)} {unit}".strip()
+
+
 def energy_axis(data: Cube | Section, whole_sweep: np.ndarray | None = None) -> Axis:
     energy = data.energy if whole_sweep is None else whole_sweep
     factor, unit = prefixed(np.abs(energy).max(), data.energy_unit)
@@ -153,7 +163,7 @@ def cut_picture(
 
 def plot_of(axis: Axis, name: str, unit: str, series: tuple[Series, ...]) -> Plot:
     """Curves given in the data's own units, in units that are easy to read."""
-    factor, shown = prefixed(max(np.abs(s.y[np.isfinite(s.y)]).max(initial=0) for s in series), unit)
+    factor, shown = readable(max(np.abs(s.y[np.isfinite(s.y)]).max(initial=0) for s in series), unit)
     return Plot(axis.label, labelled(name, shown), tuple(rescaled(one, axis.factor, factor) for one in series))
 
 

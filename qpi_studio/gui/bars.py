@@ -43,6 +43,7 @@ class FileBar(QWidget):
                 close = tool_button("close", "Close file", partial(self._files.close, index))
                 close.setIconSize(QSize(12, 12))
                 self.tabs.setTabButton(index, QTabBar.ButtonPosition.RightSide, close)
+            self.tabs.updateGeometry()  # a hidden bar keeps the size that it had with no tabs
         self.tabs.setCurrentIndex(workspace.active)
         self.tabs.blockSignals(False)
 

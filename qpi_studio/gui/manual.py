@@ -115,9 +115,11 @@ class Manual(QDialog):
             self.page = name
             self.text.show_markdown(path.read_text(encoding="utf-8"))
             self._contents.setCurrentRow(self._pages.index(path))
-        wanted = _words(heading)
-        headings = [block for block in self.text.blocks() if block.blockFormat().headingLevel()]
-        self._scroll_to(next((block for block in headings if _words(block.text()).startswith(wanted)), headings[0]))
+        self.text.verticalScrollBar().setValue(0)
+        for block in self.text.blocks() if heading else ():
+            if block.blockFormat().headingLevel() and _words(block.text()).startswith(_words(heading)):
+                self._scroll_to(block)
+                return
 
     def show_about(self, kind: type) -> None:
         """Show the page about a kind of item, from the heading that names it or under which it is first named."""

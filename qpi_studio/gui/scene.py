@@ -13,11 +13,13 @@ from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.data.results import Series
 from qpi_studio.export.pictures import mean_spectrum
+from qpi_studio.gui.torch_loading import load_torch_libraries
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.recipe import Recipe
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Postponed, Stage, Whole
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.workspace.state import Entry, Store
 
 GLIMPSE_ABOVE_VALUES = 2**21  # a smaller cube is ready before one layer of it could be admired
@@ -95,7 +97,10 @@ def glimpse(scene: Scene, energy: float | None, progress: Progress) -> Scene:
 
 def run_postponed(scene: Scene, index: int, progress: Progress) -> None:
     """Compute, into the cache, what held up the step at `index`."""
-    stage = scene.analyse(progress, until=index).last.then(scene.entry.recipe.steps[index])
+    step = scene.entry.recipe.steps[index]
+    if isinstance(step, Denoise) and (step.method != "gaussian" or step.weights or step.compare == "all"):
+        load_torch_libraries()
+    stage = scene.analyse(progress, until=index).last.then(step)
     stage.layers(0)
     if stage.space == "real" and "topography" in stage.measurement.roles:
         with suppress(QpiStudioError):  # the map is done, whatever becomes of the topograph

@@ -4,7 +4,7 @@ from dataclasses import asdict, dataclass
 from string import Template
 
 from PySide6.QtGui import QColor, QPalette
-from PySide6.QtWidgets import QApplication
+from PySide6.QtWidgets import QApplication, QWidget
 
 from qpi_studio.data.resources import RESOURCES
 
@@ -64,7 +64,8 @@ def current() -> Theme:
     return DARK if QApplication.palette().color(Role.Window).lightness() < 128 else LIGHT
 
 
-def apply_theme(theme: Theme) -> None:
+def apply_theme(theme: Theme, window: QWidget) -> None:
+    """The style sheet goes on the window: changing the application's takes five times as long."""
     app = QApplication.instance()
     assert isinstance(app, QApplication)
     palette = QPalette(QColor(theme.raised), QColor(theme.window))
@@ -82,8 +83,9 @@ def apply_theme(theme: Theme) -> None:
     palette.setColor(Role.HighlightedText, QColor("#0d1117" if theme is DARK else "#ffffff"))
     for role in (Role.WindowText, Role.Text, Role.ButtonText):
         palette.setColor(QPalette.ColorGroup.Disabled, role, QColor(theme.disabled))
-    app.setStyle("Fusion")
+    if app.style().name() != "fusion":
+        app.setStyle("Fusion")
     app.setPalette(palette)
     folder = RESOURCES / "style"
     sheet = Template((folder / "window.qss").read_text(encoding="utf-8"))
-    app.setStyleSheet(sheet.substitute(asdict(theme), folder=folder.as_posix()))
+    window.setStyleSheet(sheet.substitute(asdict(theme), folder=folder.as_posix()))

@@ -48,7 +48,7 @@ class Window(QMainWindow):
     def __init__(self, settings: QSettings) -> None:
         super().__init__()
         is_dark = QGuiApplication.styleHints().colorScheme() != Qt.ColorScheme.Light
-        theme.apply_theme(theme.DARK if settings.value("dark", is_dark, bool) else theme.LIGHT)
+        theme.apply_theme(theme.DARK if settings.value("dark", is_dark, bool) else theme.LIGHT, self)
         self.setWindowIcon(QIcon(str(RESOURCES / "qpi-studio.svg")))
         self.setAcceptDrops(True)
         self.studio = studio = Studio(self, settings)
@@ -133,7 +133,7 @@ class Window(QMainWindow):
 
     def set_theme(self, chosen: theme.Theme) -> None:
         self.studio.settings.setValue("dark", chosen is theme.DARK)
-        theme.apply_theme(chosen)
+        theme.apply_theme(chosen, self)
 
     def reset_layout(self) -> None:
         self._restore_layout(dict(self._first_layout))

@@ -103,8 +103,9 @@ class BrowsePanel(QWidget):
     def paintEvent(self, event: QPaintEvent) -> None:
         """A dock behind another's tab counts as shown, but is not painted."""
         if self.folder is None:
-            settings = self._studio.settings
-            self.show_folder(Path(str(settings.value("browsed") or settings.value("folder") or Path.home())))
+            settings, entry = self._studio.settings, self._studio.document.entry
+            beside = entry and entry.paths[0].parent
+            self.show_folder(Path(str(settings.value("browsed") or beside or settings.value("folder") or Path.home())))
 
     def choose_folder(self) -> None:
         if folder := self._studio.ask_folder("Folder to browse"):

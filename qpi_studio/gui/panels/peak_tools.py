@@ -8,8 +8,8 @@ import numpy as np
 from PySide6.QtWidgets import QPushButton
 
 from qpi_studio.data.results import Plot, Series
-from qpi_studio.data.units import labelled, prefixed
-from qpi_studio.export.pictures import rescaled
+from qpi_studio.data.units import labelled
+from qpi_studio.export.pictures import readable, rescaled
 from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.panels.constraints import Constraints
 from qpi_studio.gui.panels.items import ItemPanel, Tool
@@ -173,7 +173,7 @@ class PeakTool(ClickTool):
             self.pages["Profile"].item = None
             return
         section, (fit, residual) = report.section, report.profile(self.studio.results.energy)
-        factor, unit = prefixed(float(np.nanmax(np.abs(section.values), initial=0)), section.unit)
+        factor, unit = readable(float(np.nanmax(np.abs(section.values), initial=0)), section.unit)
         zero = Series("Residual", section.position[[0, -1]], np.zeros(2), "dashes")
         residual = Plot(residual.x_label, "Resid.", (*residual.series, zero))
         for view, plot in ((self.profile, replace(fit, x_label="")), (self.residual, residual)):

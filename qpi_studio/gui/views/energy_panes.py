@@ -16,7 +16,8 @@ from qpi_studio.pipeline.exports import Figure
 
 class EnergyLine(pg.InfiniteLine):
     def __init__(self, studio: Studio, canvas: Canvas, angle: int, colour: str) -> None:
-        super().__init__(angle=angle, movable=True, pen=pg.mkPen(colour), hoverPen=pg.mkPen(colour, width=3))
+        pen, hovered = (pg.mkPen(colour, width=width * canvas.devicePixelRatio()) for width in (1, 3))
+        super().__init__(angle=angle, movable=True, pen=pen, hoverPen=hovered)
         self._studio = studio
         self.factor = 1.0  # from the data's energy to the canvas's
         self.setZValue(30)

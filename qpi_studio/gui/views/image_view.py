@@ -9,9 +9,9 @@ from PySide6.QtGui import QColor, QImage, QPainter, QPaintEvent
 from PySide6.QtWidgets import QWidget
 
 from qpi_studio.data.lattice import Pair
-from qpi_studio.data.units import labelled, number, prefixed, quantity, round_length
+from qpi_studio.data.units import labelled, number, quantity, round_length
 from qpi_studio.export.colours import ColourScale, colour_table
-from qpi_studio.export.pictures import Picture
+from qpi_studio.export.pictures import Picture, readable
 from qpi_studio.gui import theme
 from qpi_studio.gui.views.canvas import Canvas, Curves
 from qpi_studio.gui.widgets import column, small_font
@@ -108,7 +108,7 @@ class ColourBar(QWidget):
         if (scale := self._scale) is None:
             return
         size = max(abs(scale.low), abs(scale.high))
-        factor, unit = prefixed(size, self._unit)
+        factor, unit = readable(size, self._unit)
         digits = 3 + max(0, int(np.log10(size / (scale.high - scale.low))))
         low, high = (number(value * factor, digits) for value in (scale.low, scale.high))
         spacing = {"linear": "", "log": ", log", "power": f", power {scale.gamma:g}"}[scale.kind]
