@@ -8,75 +8,14 @@ import scipy
 
 from qpi_studio.data.errors import NoLatticeError
 from qpi_studio.data.lattice import Lattice, LatticeKind, Pair
-from qpi_studio.science.fourier import measured_box, q_axis, transform
-from qpi_studio.science.level import remove_surface
+from qpi_studio.science.bragg import Spectrum, without_steps
 from qpi_studio.science.symmetry import rotation
 
 REGULAR_RATIO, REGULAR_DEG = 0.05, 5.0  # a lattice this near to square or hexagonal counts as such
 SEARCH_RATIO, SEARCH_DEG = 0.18, 14.0  # how far drift may have bent the peaks that are looked for
-MIN_PERIODS = 4  # across the frame; slower waves cannot be told from the background
-ABOVE_RING, ABOVE_STREAK = 14.0, 8.0  # in power; smoothed noise reaches about 12 times the median
 SMALLEST_NM = 0.1  # a finer pattern is vibration, not atoms
-
-
-@dataclass(frozen=True, eq=False)
-class _Spectrum:
-    power: np.ndarray
-    qx: np.ndarray
-    qy: np.ndarray
-
-    @classmethod
-    def of(cls, image: np.ndarray, pixel: Pair) -> "_Spectrum":
-        measured = np.isfinite(image)
-        if not measured.any() or min(image[measured_box(measured)].shape) < 3 * MIN_PERIODS:
-            raise NoLatticeError("The image is too small to show a lattice.")
-        flat = remove_surface(image[measured_box(measured)], order=2)
-        if np.nanstd(flat) <= 1e-7 * np.nanmax(np.abs(image)):
-            raise NoLatticeError("The image is flat, so it shows no lattice.")
-        power = np.abs(transform((flat / np.nanstd(flat))[None], window="hann")[0]) ** 2
-        return cls(power, q_axis(flat.shape[1], pixel[0]), q_axis(flat.shape[0], pixel[1]))
-
-    @property
-    def step(self) -> np.ndarray:
-        return np.array([self.qx[1] - self.qx[0], self.qy[1] - self.qy[0]])
-
-    def centred(self, guess: np.ndarray, *, reach_px: int = 0) -> np.ndarray:
-        """The sub-pixel centre of the highest peak within `reach_px` of a guess, by mean shift."""
-        origin = np.array([self.qx[0], self.qy[0]])
-        start = np.rint((guess - origin) / self.step).astype(int)
-        offsets = np.arange(-reach_px - 6, reach_px + 7)
-        patch = self.power.take(start[1] + offsets, 0, mode="wrap").take(start[0] + offsets, 1, mode="wrap")
-        within = np.where(np.hypot(offsets[:, None], offsets) <= reach_px, patch, -1)
-        y, x = offsets[list(np.unravel_index(within.argmax(), patch.shape))]
-        for _ in range(20):
-            nearness = 1 - ((offsets[:, None] - y) ** 2 + (offsets - x) ** 2) / 2.4**2  # spans the window's main lobe
-            weights = patch * nearness.clip(min=0) + 1e-30
-            x, y = weights.sum(0) @ offsets / weights.sum(), weights.sum(1) @ offsets / weights.sum()
-        return origin + (start + np.array([x, y])) * self.step
-
-    def peaks(self, most: int = 24) -> tuple[np.ndarray, np.ndarray]:
-        """Sharp peaks of one half plane as (peak, 2), and their strengths."""
-        ring = np.rint(np.hypot(self.qx, self.qy[:, None]) / self.step.max()).astype(int)
-        upper = (self.qy[:, None] > 0) | ((self.qy[:, None] == 0) & (self.qx > 0))
-        # A QPI ring or 1/f noise raises a whole circle; a Bragg peak stands above its circle.
-        by_ring = self.power[upper][np.argsort(ring[upper].astype(np.uint16), kind="stable")]
-        parts = np.split(by_ring, np.cumsum(np.bincount(ring[upper], minlength=ring.max() + 1))[:-1])
-        floor = np.array([np.sort(part)[part.size // 2] if part.size else np.inf for part in parts])
-        floor = np.maximum(floor, 1e-7 * self.power.max())[ring]
-        smooth = scipy.ndimage.gaussian_filter(self.power, 0.7, mode="wrap")
-        is_peak = upper & (ring >= MIN_PERIODS) & (smooth > ABOVE_RING * floor)
-        rows, columns = np.nonzero(is_peak & (smooth == scipy.ndimage.maximum_filter(smooth, 3, mode="wrap")))
-        # Row noise and step edges make streaks, along the axes or through q = 0. A bump on one is no peak.
-        radial = np.arctan2(rows - self.qy.size // 2, columns - self.qx.size // 2)
-        angles = np.stack(np.broadcast_arrays(0, np.pi / 2, radial), axis=1)[..., None]
-        along = np.r_[-16:-2, 3:17]
-        lines = [rows[:, None, None] + along * np.sin(angles), columns[:, None, None] + along * np.cos(angles)]
-        streak = np.median(scipy.ndimage.map_coordinates(smooth / floor, lines, order=1, mode="grid-wrap"), axis=2)
-        height = smooth[rows, columns]
-        sharp = height / floor[rows, columns] > ABOVE_STREAK * streak.max(axis=1, initial=0)
-        strength = (height / np.sqrt(floor[rows, columns]))[sharp]
-        best = np.argsort(-strength)[:most]
-        return np.stack([self.qx[columns[sharp]], self.qy[rows[sharp]]], axis=1)[best], strength[best]
+ABOVE_HARMONICS = 2.0  # in power
+ATOMIC_NM = (0.2, 0.62)  # the usual constants of atomic lattices
 
 
 def _shape(q1: np.ndarray, q2: np.ndarray) -> tuple[float, float]:
@@ -110,45 +49,78 @@ def find_lattice(
 ) -> Lattice:
     """The strongest square, rectangular or hexagonal set of Bragg peaks, to a fraction of a pixel.
 
+    A superstructure gives way to a weaker lattice of atomic size, unless that is only its own harmonics.
+
     Parameters
     ----------
     pixel : (dx, dy), in nm
     kind : look only for this kind
     constant : the lattice constant in nm, if known; lattices more than 18 % from it are passed over
     """
-    spectrum = _Spectrum.of(image, pixel)
-    peaks, strength = spectrum.peaks()
-    best, best_score = None, 0.0
-    for i, j in combinations(range(len(peaks)), 2):
-        found = classify(peaks[i], peaks[j], ratio=SEARCH_RATIO, degrees=SEARCH_DEG)
-        unequal, angle = _shape(peaks[i], peaks[j])
-        if kind == "rectangular" and found == "square":
-            found = kind
-        if found == "oblique" or kind not in (None, found):
-            continue
-        # Two faint strays can look like a lattice, a rectangular one above all, unless the user expects it.
-        faintest = 0.1 if found == "rectangular" else 0.03
-        if not (kind or constant) and (unequal > 2 or strength[j] < faintest * strength[0]):
-            continue
-        lattice = lattice_from(peaks[i], peaks[j], found)
-        if lattice.constant_nm < SMALLEST_NM or (constant and not _has_constant(lattice, constant)):
-            continue
-        # Equal lengths and an ideal angle break ties against harmonics and satellites.
-        misfit = min(abs(angle - 90), abs(angle - 60)) / SEARCH_DEG
-        score = min(strength[i], strength[j]) * (0.3 if found == "rectangular" else 1) / (1 + misfit**2)
-        if found == "hexagonal":  # the third pair of peaks confirms it
-            third = lattice.bragg_peaks[2]
-            misses = np.minimum(np.hypot(*(peaks - third).T), np.hypot(*(peaks + third).T))
-            score *= 1 if misses.min() < 0.08 * np.hypot(*third) + spectrum.step.max() else 0.3
-        if score > best_score:
-            best, best_score = lattice, score
-    if best is None:
+    spectrum = Spectrum.of(without_steps(image), pixel)
+    candidates = [one for one in _candidates(spectrum, kind) if not constant or _has_constant(one.lattice, constant)]
+    if not (clear := [one for one in candidates if kind or constant or not one.is_doubtful]):
         wanted = f"{kind + ' ' if kind else ''}lattice{f' near {constant:g} nm' if constant else ''}"
         raise NoLatticeError(f"No {wanted} shows in the image.")
+    best = clear[0].lattice
+    if not constant and best.constant_nm > ATOMIC_NM[1]:
+        best = next((one.lattice for one in candidates if _lies_under(one.lattice, best, spectrum)), best)
     ring = best.bragg_peaks
     # The first peak is the one nearest to +x; the 5° keep a frame at 45° from choosing by noise.
     first = int(np.argmax(ring @ rotation(np.radians(5))[:, 0] / np.hypot(*ring.T)))
     return lattice_from(spectrum.centred(ring[first]), spectrum.centred(ring[(first + 1) % len(ring)]), kind)
+
+
+@dataclass(frozen=True)
+class _Candidate:
+    lattice: Lattice
+    score: float
+    is_doubtful: bool  # two faint strays, such as vibrations make, can look like a lattice
+
+
+def _candidates(spectrum: Spectrum, kind: LatticeKind | None) -> list[_Candidate]:
+    """Each pair of peaks that could be a lattice of the kind, from the most likely."""
+    peaks, strength = spectrum.peaks()
+    candidates = []
+    for i, j in combinations(range(len(peaks)), 2):
+        found = classify(peaks[i], peaks[j], ratio=SEARCH_RATIO, degrees=SEARCH_DEG)
+        if kind == "rectangular" and found == "square":
+            found = kind
+        if found == "oblique" or kind not in (None, found):
+            continue
+        if (lattice := lattice_from(peaks[i], peaks[j], found)).constant_nm < SMALLEST_NM:
+            continue
+        # Equal lengths and an ideal angle break ties against harmonics and satellites.
+        unequal, angle = _shape(peaks[i], peaks[j])
+        misfit = min(abs(angle - 90), abs(angle - 60)) / SEARCH_DEG
+        is_confirmed = found == "square"  # by its equal sides, as a hexagonal one is by its third pair of peaks
+        if found == "hexagonal":
+            misses = scipy.spatial.distance.cdist(lattice.bragg_peaks, np.r_[peaks, -peaks]).min(axis=1)
+            is_confirmed = misses.max() < 0.08 * np.hypot(*lattice.q1) + spectrum.step.max()
+        score = strength[j] * (1 if is_confirmed else 0.3) / (1 + misfit**2)
+        is_faint = strength[j] < (0.03 if is_confirmed else 0.1) * strength[0]
+        candidates.append(_Candidate(lattice, score, unequal > 2 or is_faint))
+    return sorted(candidates, key=lambda one: -one.score)
+
+
+def _lies_under(atoms: Lattice, coarse: Lattice, spectrum: Spectrum) -> bool:
+    """Whether a lattice has atomic size, and peaks that are no harmonics of a coarser one.
+
+    Harmonics fade with |q|, so its peaks must stand above all lower ones.
+    """
+    if atoms.kind not in ("square", "hexagonal") or not ATOMIC_NM[0] < atoms.constant_nm < ATOMIC_NM[1]:
+        return False
+    basis = np.array([spectrum.centred(peak) for peak in coarse.basis])
+    harmonics, first = np.mgrid[-20:21, -20:21].reshape(2, -1).T @ basis, np.hypot(*basis.T).max()
+    sizes, heights = np.hypot(*harmonics.T), spectrum.heights(atoms.bragg_peaks)
+    is_own = scipy.spatial.distance.cdist(harmonics, atoms.bragg_peaks).min(axis=1) < 2 * spectrum.step.max()
+    is_rival, size = (sizes > 1.1 * first) & ~is_own, np.hypot(*atoms.q1)
+    if not is_own.any():
+        is_rival &= sizes > size - first  # only a neighbour could stray there
+    elif not (is_rival & (sizes < size)).any():  # the lowest harmonics need no other explanation
+        return False
+    rival = spectrum.heights(harmonics[is_rival & (sizes < size + first)]).max(initial=0)
+    return bool(heights.min() > max(ABOVE_HARMONICS * rival, 1e-3 * spectrum.heights(basis).mean()))
 
 
 def _has_constant(lattice: Lattice, constant: float) -> bool:
@@ -158,7 +130,7 @@ def _has_constant(lattice: Lattice, constant: float) -> bool:
 
 def refine_peaks(image: np.ndarray, pixel: Pair, peaks: np.ndarray) -> np.ndarray:
     """Each rough (qx, qy), moved to the sub-pixel centre of the peak beside it."""
-    spectrum = _Spectrum.of(image, pixel)
+    spectrum = Spectrum.of(image, pixel)
     reach = [int(np.clip(0.08 * np.hypot(*(peak / spectrum.step)), 2, 10)) for peak in peaks]
     return np.array([spectrum.centred(peak, reach_px=px) for peak, px in zip(peaks, reach, strict=True)])
 

@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 
 import qpi_studio as qs
 from tests.made import lattice_image, write_grid
-from tests.shared import bench_module, needs_shared
+from tests.shared import CORPUS, bench_module, needs_shared
 
 
 def cube_of(image, pixel_nm=0.1):
@@ -71,6 +71,44 @@ def test_no_lattice_is_found_where_there_is_none(kind):
         image = {"white": white, "ring": ring + white.T, "rows": white + 5 * white[:, :1], "flat": 0 * white + 1}[kind]
         with pytest.raises(qs.NoLatticeError):
             qs.Recipe([qs.CorrectDrift()]).run(cube_of(image))
+
+
+def constant_of(image):
+    return qs.Recipe([qs.FindLattice()]).run(cube_of(image)).lattice.constant_nm
+
+
+@pytest.mark.parametrize(("times", "angles"), [(4, (9, 99)), (4.3, (9, 99)), (2, (9, 99)), (3, (5, 65, 125))])
+def test_atoms_are_found_under_a_stronger_superstructure(times, angles):
+    atoms, wave = (lattice_image((160, 160), period, angles) for period in (3.8, 3.8 * times))
+    image = 0.3 * atoms * (1 + 0.2 * wave) + wave + 0.2 * noise((160, 160))
+    assert constant_of(image) == pytest.approx(0.38 if len(angles) == 2 else 0.38 / np.sin(np.pi / 3), rel=0.01)
+
+
+@pytest.mark.parametrize("period", [8, 11, 15])
+def test_the_harmonics_of_large_molecules_are_not_taken_for_atoms(period):
+    image = np.exp(lattice_image((160, 160), period, (9, 99))) + 0.05 * noise((160, 160))
+    assert constant_of(image) == pytest.approx(0.1 * period, rel=0.01)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_staircase_is_no_lattice_and_does_not_hide_the_atoms(seed):
+    (y, x), (angle, width) = np.indices((160, 160)), np.random.default_rng(seed).uniform((0, 9), (np.pi, 40))
+    stairs = np.floor((x * np.cos(angle) + y * np.sin(angle)) / width) + 0.003 * (seed % 2) * noise((160, 160))
+    with pytest.raises(qs.NoLatticeError):
+        constant_of(stairs)
+    assert constant_of(stairs + 0.01 * lattice_image((160, 160), 3.8, (9, 99))) == pytest.approx(0.38, rel=0.01)
+
+
+def test_two_faint_vibrations_are_no_lattice():
+    strays = 0.2 * lattice_image((128, 128), (4, 4.4), (0, 124)) + lattice_image((128, 128), 2.3, (35,))
+    with pytest.raises(qs.NoLatticeError):
+        constant_of(strays + 0.1 * noise((128, 128)))
+
+
+@needs_shared
+def test_the_vibrations_in_a_scan_without_atoms_are_no_lattice():
+    with pytest.raises(qs.NoLatticeError):
+        qs.Recipe([qs.CorrectDrift()]).run(qs.load(CORPUS / "createc_cu111_standing_waves.dat"))
 
 
 @pytest.mark.parametrize("angles", [(0, 90), (33, 123), (10, 70, 130)])
