@@ -41,8 +41,8 @@ def frames(analysis: Analysis, movie: Movie) -> Iterator[np.ndarray]:
         analysis.run.progress(number / energies.size, "Drawing the movie")
         drawings = [drawing_of(analysis, figure.replace(energy_v=energy)) for figure in figures]
         shown = [
-            (drawing, scale or cast(Picture, drawing.content).scale(movie.contrast))
-            for drawing, scale in zip(drawings, scales, strict=True)
+            (drawing, scale or cast(Picture, drawing.content).scale(figure.contrast, (figure.x_range, figure.y_range)))
+            for figure, drawing, scale in zip(figures, drawings, scales, strict=True)
         ]
         page = page or MoviePage(figures, shown, movie.height_px)
         yield page.frame(shown)
@@ -76,7 +76,9 @@ def _one_scale(analysis: Analysis, figure: Figure, energies: np.ndarray) -> Colo
     for energy in energies[np.unique(np.linspace(0, energies.size - 1, SAMPLED_LAYERS).round().astype(int))]:
         analysis.run.progress(0.0, "Finding the movie's contrast")
         pictures.append(cast(Picture, drawing_of(analysis, figure.replace(energy_v=energy, overlays=False)).content))
-    return replace(pictures[0], values=np.array([picture.values for picture in pictures])).scale(figure.contrast)
+    # Side by side along a last axis, the layers can be zoomed like one picture.
+    stack = replace(pictures[0], values=np.stack([picture.values for picture in pictures], axis=-1))
+    return stack.scale(figure.contrast, (figure.x_range, figure.y_range))
 
 
 def _write_gif(pictures: Iterator[np.ndarray], path: Path, frames_per_s: float) -> None:

@@ -6,13 +6,12 @@ from typing import cast
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
-from matplotlib.ticker import LogLocator, MaxNLocator
 
-from qpi_studio.data.units import labelled, prefixed
+from qpi_studio.data.units import labelled
 from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
-from qpi_studio.export.drawing import draw_picture, draw_series, journal_figure
+from qpi_studio.export.drawing import bar_ticks, draw_picture, draw_series, journal_figure
 from qpi_studio.export.figures import Drawing
-from qpi_studio.export.pictures import Picture, rescaled
+from qpi_studio.export.pictures import Picture, readable, rescaled
 from qpi_studio.pipeline.exports import Figure
 
 HEIGHT_MM = 80.0  # with 8 pt text, whatever the number of pixels
@@ -107,7 +106,7 @@ class _Panel:
     def _paint_ticks(self, picture: Picture, scale: ColourScale) -> None:
         """The bar's colours stay as they are, and its numbers change."""
         bar, self.scale = self.bar, scale
-        self.factor, unit = prefixed(max(abs(scale.low), abs(scale.high)), picture.unit)
+        self.factor, unit = readable(max(abs(scale.low), abs(scale.high)), picture.unit)
         if not bar.yaxis.get_visible():
             bar.yaxis.set_visible(True)
             functions = (lambda v: self.scale.fraction(v / self.factor), lambda f: self.scale.value(f) * self.factor)
@@ -116,10 +115,3 @@ class _Panel:
         bar.set_yticks(bar_ticks(scale, self.factor))
         bar.set_ylabel(labelled(picture.name, unit))
         bar.draw_artist(bar.yaxis)
-
-
-def bar_ticks(scale: ColourScale, factor: float) -> list[float]:
-    spans_decade = scale.kind == "log" and 0 < 10 * scale.low < scale.high
-    locator = LogLocator(subs=(1, 3) if scale.high < 1e3 * scale.low else (1,)) if spans_decade else MaxNLocator(5)
-    ticks = np.array(locator.tick_values(scale.low * factor, scale.high * factor))
-    return ticks[(ticks >= scale.low * factor) & (ticks <= scale.high * factor)].tolist()

@@ -31,6 +31,11 @@ def map_cube(values: np.ndarray, energy: Any, pixel_nm: Pair | None, **labels: A
     return Cube(stack, sweep[order], x, y, length_unit="nm" if pixel_nm else "px", **labels)
 
 
+def with_exact_zero(sweep: np.ndarray) -> np.ndarray:
+    """A computed sweep whose rounding error at zero is gone, so that no layer is labelled 1e-17 V."""
+    return np.where(np.abs(sweep) < 1e-12 * np.ptp(sweep), 0.0, sweep)
+
+
 def scaled_rows(raw: np.ndarray, factor: float, offset: float = 0.0) -> np.ndarray:
     """Converter counts as physical values. A row of zeros was never scanned, and becomes NaN."""
     return np.where(raw.any(axis=-1, keepdims=True), raw * float(factor) + offset, np.nan).astype(np.float32)

@@ -7,7 +7,7 @@ import numpy as np
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import SettingsError
-from qpi_studio.io.assemble import NO_SWEEP, map_cube
+from qpi_studio.io.assemble import NO_SWEEP, map_cube, with_exact_zero
 
 AxisOrder = Literal[
     "energy, y, x",
@@ -98,7 +98,7 @@ def with_axes(
         energy = (
             np.array(energy_v) if len(energy_v) == len(values) else np.linspace(energy_v[0], energy_v[1], len(values))
         )
-        energy = np.where(np.abs(energy) < 1e-12 * np.ptp(energy), 0.0, energy)
+        energy = with_exact_zero(energy)
         axis = {"sweep": "Bias", "energy_unit": "V"}
     return map_cube(values, energy, pitch, name=cube.name, unit=cube.unit, frame=cube.frame, inferred=inferred, **axis)
 

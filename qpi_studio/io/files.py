@@ -3,6 +3,7 @@
 import errno
 import importlib
 import os
+import re
 import sys
 import time
 import uuid
@@ -51,6 +52,11 @@ def from_extra(package: str, purpose: str) -> ModuleType:
         raise QpiStudioError(
             f'{purpose} needs the package {package}. Install it with: pip install "qpi-studio[formats]"'
         ) from None
+
+
+def by_number(name: str) -> str:
+    """A key that sorts "scan 9" before "scan 10"."""
+    return re.sub(r"\d+", lambda digits: digits[0].zfill(12), name)
 
 
 def decode(raw: bytes) -> str:

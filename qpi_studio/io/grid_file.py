@@ -9,6 +9,7 @@ import numpy as np
 
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.progress import Progress
+from qpi_studio.io.assemble import with_exact_zero
 from qpi_studio.io.files import naming
 from qpi_studio.io.header import Header, check_size, read_until
 
@@ -107,5 +108,4 @@ def _names(listing: str) -> tuple[str, ...]:
 
 
 def _even(start: float, end: float, points: int) -> np.ndarray:
-    sweep = np.linspace(start, end, points)
-    return np.where(np.abs(sweep) < 1e-12 * abs(end - start), 0.0, sweep)
+    return with_exact_zero(np.linspace(start, end, points))

@@ -16,7 +16,7 @@ from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.memory import allocate
 from qpi_studio.data.progress import Progress
-from qpi_studio.io.assemble import NO_SWEEP, Channels, assemble, map_cube
+from qpi_studio.io.assemble import NO_SWEEP, Channels, assemble, map_cube, with_exact_zero
 from qpi_studio.io.files import naming, parsing
 from qpi_studio.io.header import check_size
 from qpi_studio.io.si import to_si
@@ -121,7 +121,7 @@ def _cube(path: Path, field: dict[str, Any], title: str, progress: Progress) -> 
         if table := field.get("calibration"):
             line = table[0] if isinstance(table, list) else table
             energy, (volts, sweep_unit) = next(line["data"].parts(1, layers)), _unit(line, "si_unit_y")
-        energy = volts * np.where(np.abs(energy) < 1e-12 * np.ptp(energy), 0.0, energy)
+        energy = volts * with_exact_zero(energy)
         axis = {"sweep": "Bias" if sweep_unit == "V" else "Sweep", "energy_unit": sweep_unit}
     name = re.sub(r" ?[(\[](Forward|Right)[)\]]", "", re.sub(r"[(\[](Backward|Left)[)\]]", "[bwd]", title)).strip()
     return map_cube(values, energy, pixel_nm if length_unit == "m" else None, name=name or "Data", unit=unit, **axis)

@@ -12,7 +12,7 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
-from qpi_studio.io.assemble import Channels, assemble, map_cube
+from qpi_studio.io.assemble import Channels, assemble, map_cube, with_exact_zero
 from qpi_studio.io.files import from_extra, naming, parsing
 from qpi_studio.io.header import check_size
 from qpi_studio.io.si import to_si
@@ -170,4 +170,4 @@ def _sweep(channel: _Channel) -> tuple[np.ndarray, int, dict[str, str]]:
     start, end, points = (channel[f"Spectroscopy.{device}_{key}"] for key in ("Start", "End", "Points"))
     check_size(channel.path, 1, 1, int(points))
     ramps = 2 if channel[f"Spectroscopy.Enable_{device}_Ramp_Reversal"] else 1
-    return np.linspace(start, end, int(points)), ramps, {"sweep": name, "energy_unit": unit}
+    return with_exact_zero(np.linspace(start, end, int(points))), ramps, {"sweep": name, "energy_unit": unit}

@@ -18,7 +18,7 @@ from qpi_studio.data.progress import silent
 from qpi_studio.io.array_files import Listing, list_hdf5, list_npy
 from qpi_studio.io.arrays import guessed_order
 from qpi_studio.io.channels import ANY_LOCK_IN, find_named
-from qpi_studio.io.files import AnyPath, naming
+from qpi_studio.io.files import AnyPath, by_number, naming
 from qpi_studio.io.grid_file import GridFile
 from qpi_studio.io.header import check_size
 from qpi_studio.io.load import ENDINGS, format_of, read_path
@@ -60,9 +60,7 @@ def listing(folder: AnyPath) -> list[Listed]:
                     found.append(Listed(Path(entry), entry.is_dir(), entry.stat().st_size, entry.stat().st_mtime))
             except OSError:  # it has gone since, or is a broken link
                 continue
-    return sorted(
-        found, key=lambda one: (not one.is_folder, re.sub(r"\d+", lambda n: n[0].zfill(12), one.path.name.lower()))
-    )
+    return sorted(found, key=lambda one: (not one.is_folder, by_number(one.path.name.lower())))
 
 
 def _is_known(name: str) -> bool:

@@ -1,7 +1,6 @@
 """One or many point spectra as a measurement."""
 
 import hashlib
-import re
 import time
 from collections import defaultdict
 from collections.abc import Sequence
@@ -17,7 +16,7 @@ from qpi_studio.data.measurement import Measurement, Reader
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress
 from qpi_studio.io.channels import assign_roles, split_unit
-from qpi_studio.io.files import naming, read_text
+from qpi_studio.io.files import by_number, naming, read_text
 from qpi_studio.io.header import check_size
 from qpi_studio.io.nanonis_spectrum import Spectrum, plain_reader, read_spectrum
 from qpi_studio.io.placement import place_freely
@@ -40,7 +39,7 @@ def spectra_in(folder: Path) -> list[Path]:
         files = [path for path in folder.iterdir() if path.suffix.lower() == ".dat" and path.name[0] != "."]
     if not files:
         raise FileError(folder, "the folder holds no .dat spectra.")
-    return sorted(files, key=lambda path: re.sub(r"\d+", lambda digits: digits[0].zfill(12), path.name))
+    return sorted(files, key=lambda path: by_number(path.name))
 
 
 def read_spectra(files: Sequence[Path], path: Path, progress: Progress) -> Measurement:

@@ -63,6 +63,10 @@ class Stage:
     def layers(self, indices: ArrayLike) -> Cube:
         return self.cube().layers(indices)
 
+    def some_layers(self, most: int) -> Cube:
+        """Up to `most` layers, spread evenly over the sweep."""
+        return self.layers(np.unique(np.linspace(0, self.energy.size - 1, most).round().astype(int)))
+
     def magnitude(self) -> Cube:
         """The cube without its phases, which takes half the memory."""
         return self.cube().magnitude()

@@ -74,7 +74,7 @@ class LatticeStep(GeometricStep):
 
 def _mean_layer(stage: Stage) -> Cube:
     """The mean of up to 32 layers, over those that are measured at each pixel."""
-    cube = stage.layers(np.unique(np.linspace(0, stage.energy.size - 1, 32).round().astype(int)))
+    cube = stage.some_layers(32)
     if cube.shape[0] == 1:
         return cube
     measured = np.isfinite(cube.values)

@@ -22,7 +22,7 @@ WINDOW_PERIODS = 1.5
 
 
 def _some_layers(source: Stage) -> Cube:
-    cube = source.layers(np.unique(np.linspace(0, source.energy.size - 1, 16).round().astype(int)))
+    cube = source.some_layers(16)
     if np.iscomplexobj(cube.values) or min(cube.shape[1:]) < 4:
         raise QpiStudioError("This step needs a real-valued map of at least 4 × 4 pixels.")
     return cube
