@@ -49,7 +49,7 @@ def test_mass_and_onset_meet_the_target(case):
 
 
 def test_a_hole_band_has_a_negative_mass():
-    fit = fit_band(transformed(waves(toys.parabola_k(ENERGY, mass=-0.3, onset=0.25))))
+    fit = fit_band(transformed(waves(toys.parabola_k(ENERGY, mass=-0.3, onset=0.25), phase=-0.5)))
     assert_near(fit["mass"], -0.3, 0.01)
     assert_near(fit["onset"], 0.25, 0.005)
 

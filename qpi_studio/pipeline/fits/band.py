@@ -129,7 +129,7 @@ class PatternSettings(BandSettings):
                 raise QpiStudioError(
                     f"One layer cannot determine both {' and '.join(band.parameters)}. Fix one of them."
                 )
-            fitted, points = fit_rings(data, band, self.limits(), crystal.quantity_of(cube), **options)
+            fitted, points = fit_rings(data, band, self._ring_limits(cube), crystal.quantity_of(cube), **options)
         else:
             assert isinstance(band, TightBinding)
             data = crystal.folded_lattice(cube, band, energy_range, progress)
@@ -146,6 +146,20 @@ class PatternSettings(BandSettings):
         elif is_denoised(given):
             span += ", as measured before denoising"
         return self.report(cube, fitted, points, f"{span}.")
+
+    def _ring_limits(self, cube: Cube) -> dict[str, Pair]:
+        """Z and R hold the rings of +E and −E alike, so a band and its mirror image in energy give one pattern."""
+        limits, quantity = self.limits(), crystal.quantity_of(cube)
+        if quantity not in "ZR" or any(
+            low == high or low != -high for name, (low, high) in limits.items() if name != "velocity"
+        ):
+            return limits
+        if getattr(self, "band", None) and isinstance(preset := self.template(), Parabola):
+            return limits | {"mass": (0.0, np.inf) if preset.mass > 0 else (-np.inf, 0.0)}
+        raise QpiStudioError(
+            f"{quantity} compares +E with −E, so it cannot tell electrons from holes. Choose a preset, or bound the "
+            "mass or the Dirac point to one side of zero."
+        )
 
 
 def _steady(progress: Progress, title: str) -> Progress:

@@ -34,14 +34,14 @@ class LatticeModel:
 
     def _response(
         self, setpoint: float | None, log_width: float, gap: float, strength: float, *parameters: float
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """T Λ / |T| and the density of states over |T| at the layers; or the ratio of both means up to a set point."""
+    ) -> tuple[np.ndarray, ...]:
+        """T Λ / |T|, |T| and the density of states at the nodes; or the mean of T Λ over the mean density up to a set point."""
         band = self.band.with_parameters(**dict(zip(self.band.parameters, parameters, strict=True)))
         energy, weights = path_to(setpoint) if setpoint else (self.mixture.nodes, np.zeros(0))
         response, sizes, local = self.lattice(band, energy + 1j * np.exp(log_width), gap_ev=gap, strength=strength)
         if setpoint:
             response = np.tensordot((weights * sizes / (weights @ local).imag).astype(np.complex64), response, 1)
-        return response, (local.imag / sizes).astype(np.float32)
+        return response, sizes.astype(np.float32), local.imag.astype(np.float32)
 
     def _sampler(self, scale: float) -> "scipy.sparse.csr_array":
         """The matrix from the model's quarter zone to the cells."""
@@ -50,16 +50,16 @@ class LatticeModel:
 
     def __call__(self, values: Mapping[str, float]) -> np.ndarray:
         given = [values.get(name, 0.0) for name in ("log width", "gap", "strength", *self.band.parameters)]
-        (response, density), held = self.response(None, *given), None
+        (response, size, density), held = self.response(None, *given), None
         if "setpoint" in values:
-            held = density[:, None, None] * self.response(values["setpoint"], *given)[0]
+            held = (density / size)[:, None, None] * self.response(values["setpoint"], *given)[0]
         if EXTENT[0] in values:
             turn, offset = (
                 values[f"side {part}"] * self.side + values[f"corner {part}"] * self.corner
                 for part in ("phase", "offset")
             )
             response = response * np.exp(1j * turn) + (1 + 1j) * offset
-        power = self.mixture.power(response, values, held)
+        power = self.mixture.power(self.mixture.ripples(response, values, held), values, size, -density)
         if "blur" in values:
             sites = self.to_sites @ power @ self.to_sites.T
             power = self.to_q @ (sites * blur_transfer(self.distance, values)) @ self.to_q.T

@@ -21,7 +21,7 @@ from qpi_studio.science.fitting.lattice_search import (
     lattice_samples,
     significance,
 )
-from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
+from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, finished_fits
 from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.result import Crossings, FittedBand
 from qpi_studio.science.fitting.ripples import HANDICAP, SETPOINTS, Quantity, setpoint_parameters
@@ -102,7 +102,7 @@ def fit_lattice_pattern(
     model = LatticeModel(band, lines, quantity)
     parameters = best.parameters | model.mixture.parameters() | dict.fromkeys(EXTENT, Parameter(0.0, 0.01, prior=0.5))
     start = {name: value for name, value in values.items() if "slope" not in name}
-    fit = best_fit(lattice_samples(lines, near[:, kept]), model, parameters, [start], progress=progress)
+    fit = finished_fits(lattice_samples(lines, near[:, kept]), model, parameters, [start], progress=progress)[0]
     if significance(data, LatticeModel(band, data, quantity)(fit.values)) < THRESHOLD:
         raise QpiStudioError(NOTHING)
     errors = Uncertainty(fit, band, lines, np.arange(kept.size), reaches_px=(1.5, 4.0, 8.0))
@@ -146,7 +146,7 @@ def _rough_fit(
         scores[row, column] = samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum()
     best = np.argsort(-scores.max(axis=0))[:3]
     starts = [{"e0": levels[scores[:, column].argmax()], "strength": STRENGTHS[column]} for column in best]
-    return best_fit(samples, model, parameters, starts, iterations=8, progress=progress)
+    return finished_fits(samples, model, parameters, starts, iterations=8, progress=progress)[0]
 
 
 def _fan(errors: Uncertainty, source: np.ndarray, cuts: int, pixel_ev: float, progress: Progress) -> Crossings:

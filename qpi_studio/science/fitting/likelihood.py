@@ -148,10 +148,11 @@ class PatternFit:
             )
         own = self.shared + np.arange(2 * layers).reshape(-1, 2)
         self.slots = np.c_[np.tile(np.arange(self.shared), (layers, 1)), own]
-        self.jacobian, self.normal = jacobian, np.diag(self.stiffness)
-        np.add.at(self.normal, (self.slots[:, :, None], self.slots[:, None]), jacobian @ jacobian.swapaxes(1, 2))
-        self.downhill = self.stiffness * (self.anchor - self.state)
-        np.add.at(self.downhill, self.slots, (jacobian @ ((self.target - self.model) * self.noise)[..., None])[..., 0])
+        self.jacobian, size = jacobian, self.state.size
+        places, products = self.slots[:, :, None] * size + self.slots[:, None], jacobian @ jacobian.swapaxes(1, 2)
+        self.normal = np.bincount(places.ravel(), products.ravel()).reshape(size, size) + np.diag(self.stiffness)
+        pulls = jacobian @ ((self.target - self.model) * self.noise)[..., None]
+        self.downhill = np.bincount(self.slots.ravel(), pulls.ravel()) + self.stiffness * (self.anchor - self.state)
 
     def _free(self, names: list[str]) -> np.ndarray:
         free = ((self.state > self.lower) | (self.downhill > 0)) & ((self.state < self.upper) | (self.downhill < 0))
@@ -191,7 +192,7 @@ class PatternFit:
         )
         return float(self.deviance((self.model + cushion) * speckle - cushion, power).sum(dtype=float))
 
-    def sensitivity(self, names: list[str], to: str) -> tuple[np.ndarray, np.ndarray]:
+    def sensitivity(self, names: list[str], to: str) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """How the named parameters depend on the data and on the fixed parameter `to`.
 
         Returns
@@ -200,15 +201,17 @@ class PatternFit:
             The shift for a residual of one, where residuals are the differences in power times `noise`.
         slope : (name,)
             The shift for a unit change in `to`.
+        doubts : (name, parameter)
+            The shift if a parameter's prior is off by its own width. It is large where the data say little.
         """
         self._linearise([*self.free_names, to], silent)
         order = list(self.parameters)
         inverse = damped_inverse(self.normal, self._free(self.free_names))[[order.index(name) for name in names]]
         pull = (inverse[:, self.slots].swapaxes(0, 1).astype(np.float32) @ self.jacobian).swapaxes(0, 1)
-        return pull, -inverse @ self.normal[order.index(to)]
+        return pull, -inverse @ self.normal[order.index(to)], (inverse * np.sqrt(self.stiffness))[:, : len(order)]
 
 
-def best_fit(
+def finished_fits(
     samples: Samples,
     signal: Signal,
     parameters: Mapping[str, Parameter],
@@ -217,7 +220,7 @@ def best_fit(
     finalists: int = 1,
     iterations: int = 20,
     progress: Progress = silent,
-) -> PatternFit:
+) -> list[PatternFit]:
     """Fit for a while from each start, and finish the best. A phase and a shift of the line can mimic each other."""
     # The finer points wait, since a blur could smear any wrong start into a fair fit.
     first = [*MAIN, *{name for start in starts for name in start}]
@@ -230,4 +233,4 @@ def best_fit(
         fits = sorted(fits, key=PatternFit.misfit)[:finalists]
     for fit in fits:
         fit.improve(iterations, progress=progress)
-    return min(fits, key=PatternFit.misfit)
+    return sorted(fits, key=PatternFit.misfit)

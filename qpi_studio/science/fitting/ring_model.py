@@ -15,8 +15,10 @@ SAMPLES_PER_PIXEL = 4
 
 def ring_response(q: np.ndarray, k_squared: np.ndarray) -> np.ndarray:
     """k² Λ(q) of a two-dimensional electron gas, up to a constant. A complex k² holds the broadening."""
-    x = q / (2 * np.sqrt(-k_squared))
-    return np.arcsinh(x) / (x * np.sqrt(1 + x * x))
+    x = q.astype(np.float32) * (0.5 / np.sqrt(-k_squared)).astype(np.complex64)
+    root = np.sqrt(1 + x * x)
+    arcsinh = np.log(np.abs(x + root)) + 1j * np.angle(x + root)  # several times faster than numpy's own
+    return arcsinh / (x * root)
 
 
 def ring_radius(band: Isotropic, energy: np.ndarray) -> np.ndarray:
@@ -39,33 +41,41 @@ class RingModel:
         count = scipy.fft.next_fast_len(int(SAMPLES_PER_PIXEL * (radius.max() / pixel + 12)), real=True)
         self.q = (np.arange(count) + 0.5) * pixel / SAMPLES_PER_PIXEL
         self.distance = np.pi * np.arange(count) * SAMPLES_PER_PIXEL / count
+        # Near a strong defect the feedback is far from linear. That adds a smooth pattern, the same in every layer,
+        # whose share grows as k² because the ripples fade.
+        middle = np.exp((size.min() + size.max()) / 2)
+        self.still_gain = np.square(np.exp(size) / middle, dtype=np.float32)[:, None]
+        self.still_narrow = (1 / (0.3 + np.square(self.q / middle))).astype(np.float32)
         self.response, self.held = lru_cache(maxsize=8)(self._response), lru_cache(maxsize=8)(self._held)
 
-    def _response(self, edge: float, steepness: float, log_width: float, slope: float) -> tuple[np.ndarray, np.ndarray]:
-        """Λ at the mixture's energies, and the relative distance of each q from the ring."""
+    def _response(self, edge: float, steepness: float, log_width: float, slope: float) -> tuple[np.ndarray, ...]:
+        """Λ over its size at the mixture's energies; the relative distance of each q from the ring; and that size."""
         energy = self.mixture.nodes + 1j * np.exp(log_width + slope * self.mixture.across)
         k_squared = radius_squared(type(self.band)(edge, steepness), energy)[:, None] / 4
         response, ring = (
-            ring_response(self.q, k_squared) * np.abs(k_squared) / -k_squared,
+            ring_response(self.q, k_squared) * (np.abs(k_squared) / -k_squared).astype(np.complex64),
             2 * np.sqrt(np.abs(k_squared)),
         )
-        return response.astype(np.complex64), (2 * (self.q - ring) / (self.q + ring)).astype(np.float32)
+        return response, (2 * (self.q - ring) / (self.q + ring)).astype(np.float32), 1 / np.abs(energy - edge)
 
     def _held(self, edge: float, steepness: float, log_width: float, setpoint: float) -> np.ndarray:
         """The mean of Λ up to the set point, on the scale of each layer's response."""
         band, (energy, weights) = type(self.band)(edge, steepness), path_to(setpoint)
         k_squared = radius_squared(band, energy + 1j * np.exp(log_width))[:, None] / 4
         sizes = np.abs(radius_squared(band, self.mixture.nodes + 1j * np.exp(log_width))) / 4
-        return np.outer(sizes, weights @ (ring_response(self.q, k_squared) / -k_squared)).astype(np.complex64)
+        return np.outer(sizes, (weights / -k_squared[:, 0]) @ ring_response(self.q, k_squared)).astype(np.complex64)
 
     def __call__(self, values: Mapping[str, float]) -> np.ndarray:
         names = (*self.band.parameters, "log width", "width slope")
-        response, outwards = self.response(*(values.get(name, 0.0) for name in names))
+        response, outwards, size = self.response(*(values.get(name, 0.0) for name in names))
         if (tilt := values["tilt"]) or values["twist"] or "phase jump" in values:
             turn = values["twist"] * outwards + values.get("phase jump", 0.0) * self.below[:, None]
             response = response * (np.exp(tilt * outwards) * (np.cos(turn) + 1j * np.sin(turn)))
         held = self.held(*(values[name] for name in (*names[:3], "setpoint"))) if "setpoint" in values else None
-        power = self.mixture.power(response, values, held)
+        ripples = self.mixture.ripples(response, values, held)
+        if held is not None:
+            ripples += self.still_gain * (values["still wide"] + values["still narrow"] * self.still_narrow)
+        power = self.mixture.power(ripples, values, size, np.ones(size.size))
         # Blurring √q times a profile along q is, to second order, blurring it in the plane.
         root = np.sqrt(self.q, dtype=np.float32)
         blurred = scipy.fft.idct(scipy.fft.dct(power * root) * blur_transfer(self.distance, values)) / root

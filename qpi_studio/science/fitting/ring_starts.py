@@ -1,20 +1,98 @@
 """Where to start the fit of rings. Its misfit has several minima about a pixel apart."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from itertools import product
 
 import numpy as np
 import scipy
 
 from qpi_studio.data.progress import Progress
-from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
-from qpi_studio.science.fitting.ring_model import SAMPLES_PER_PIXEL, RingModel
-from qpi_studio.science.fitting.ripples import PHASES, SETPOINTS, setpoint_parameters
+from qpi_studio.science.fitting.likelihood import Parameter, Samples
+from qpi_studio.science.fitting.ring_model import SAMPLES_PER_PIXEL
+from qpi_studio.science.fitting.ring_problem import RingProblem
+from qpi_studio.science.fitting.ripples import PHASES
 
-STRUCTURE = 0.08  # a correlation between residuals a pixel apart that noise seldom reaches
+Start = dict[str, float]
+Judge = Callable[[np.ndarray], np.ndarray]  # from a pattern to each layer's resemblance to the data
+REACH_PX = 3.0  # the search finds only the brightest radii, which lie up to this far from 2k
+WIDER = 1.6  # a line that is too wide still resembles the data between the shifts that are tried
 
 
-def _fine_resemblance(samples: Samples) -> Callable[[np.ndarray], np.ndarray]:
+def starts_by_phase(problem: RingProblem, parameters: Mapping[str, Parameter], progress: Progress) -> list[Start]:
+    """For each phase and two widths, the band that resembles the data most."""
+    usual, samples = {name: item.start for name, item in parameters.items()}, problem.samples
+    judges = ((problem.width_px**-0.7, _fine_resemblance(samples)), (WIDER, samples.resemblance))
+    count = 19 if problem.width_px < 3 else 31
+    return [
+        start for wider, judge in judges for _, start in _scored(problem, usual, wider, judge, PHASES, count, progress)
+    ]
+
+
+def starts_by_setpoint(problem: RingProblem, biases: Sequence[float], progress: Progress) -> list[Start]:
+    """For each set-point bias, the best two of a coarser search."""
+    starts = []
+    for bias in biases:
+        usual = {name: item.start for name, item in problem.with_feedback(bias).items()}
+        scored = _scored(problem, usual, WIDER, problem.samples.resemblance, PHASES[::2], 7, progress)
+        starts += [start | {"setpoint": bias} for _, start in sorted(scored, key=lambda pair: -pair[0])[:2]]
+    return starts
+
+
+def starts_near(problem: RingProblem, values: Mapping[str, float]) -> list[Start]:
+    """A fit's values with the rings moved by about a pixel, where another phase may fit better still."""
+    even, tilt = problem.moves.T
+    kept = {name: values[name] for name in ("log width", "phase jump", "setpoint") if name in values}
+    band = np.array([values[name] for name in problem.free])
+    return [
+        kept | {"phase": values["phase"] + turn} | dict(zip(problem.free, band + way * move, strict=True))
+        for move, way, turn in product((even, (even + tilt) / 2, (even - tilt) / 2), (-1.2, 1.2), (0, np.pi / 2))
+    ]
+
+
+def _scored(
+    problem: RingProblem,
+    usual: Start,
+    wider: float,
+    judge: Judge,
+    phases: Sequence[float],
+    count: int,
+    progress: Progress,
+) -> list[tuple[float, Start]]:
+    """Judge each layer at every phase and `count` shifts of its ring; then add up the layers along every band."""
+    shifts = np.linspace(-REACH_PX, REACH_PX, count) * max(1, problem.width_px / 2)
+    width = {"log width": usual["log width"] + float(np.log(wider))}
+    table = np.empty((len(phases), count, problem.seen.size))
+    for row, phase in enumerate(phases):
+        progress(0.0)
+        table[row] = [judge(problem.model(usual | width | {"phase": phase, "shift": shift})) for shift in shifts]
+
+    # Changes of the parameters that move the rings by up to those shifts, evenly or with a tilt.
+    largest = np.abs(problem.motion).max(axis=0)
+    left, sizes, right = np.linalg.svd(problem.motion / largest, full_matrices=False)
+    amounts = np.array(list(product(shifts, repeat=len(problem.free)))) / np.abs(left).max(axis=0)
+    changes = amounts / sizes @ right / largest
+    nearest = np.abs((changes @ problem.motion.T)[..., None] - shifts).argmin(axis=2)
+    varied, slopes, across = _phase_changes(problem)
+    scored = []
+    for phase in phases:
+        turns = np.rint((phase + slopes[:, None, None] * across) / phases[1]).astype(int) % len(phases)
+        scores = table[turns, nearest, np.flatnonzero(problem.seen)].sum(axis=2)
+        slope, best = np.unravel_index(scores.argmax(), scores.shape)
+        band = {name: usual[name] + change for name, change in zip(problem.free, changes[best], strict=True)}
+        scored.append((scores.max(), band | width | {"phase": phase} | ({varied: slopes[slope]} if slope else {})))
+    return scored
+
+
+def _phase_changes(problem: RingProblem) -> tuple[str, np.ndarray, np.ndarray]:
+    """The parameter that turns the phase from layer to layer, its values to try, and its effect on each layer."""
+    mixture = problem.model.mixture
+    if "phase jump" in problem.parameters:
+        return "phase jump", np.array(PHASES), problem.model.below[mixture.above.argmax(axis=1)][problem.seen]
+    slopes = [0.0, -0.6, 0.6] if "phase slope" in problem.parameters else [0.0]
+    return "phase slope", np.array(slopes), (mixture.above @ mixture.across)[problem.seen]
+
+
+def _fine_resemblance(samples: Samples) -> Judge:
     """Like `Samples.resemblance`, on the scale of a pixel. It sees the notch at 2k that some phases cut in a ring."""
 
     def detail(power: np.ndarray) -> np.ndarray:
@@ -31,81 +109,3 @@ def _fine_resemblance(samples: Samples) -> Callable[[np.ndarray], np.ndarray]:
         return (expected * measured * root).sum(axis=1) / (np.linalg.norm(expected, axis=1) + 1e-30)
 
     return resemblance
-
-
-def first_starts(
-    samples: Samples,
-    model: RingModel,
-    parameters: Mapping[str, Parameter],
-    seen: np.ndarray,
-    motions: Mapping[str, np.ndarray],
-    width_px: float,
-) -> list[dict[str, float]]:
-    """For each phase and two widths, the band that resembles the data most.
-
-    The search found only the brightest radii. `motions` says how far each free parameter moves the rings
-    of the layers that are `seen`, in pixels.
-    """
-    usual = {name: item.start for name, item in parameters.items()}
-    names, motion = list(motions), np.array(list(motions.values())).T
-    shifts = np.linspace(-2.5, 2.5, 17 if width_px < 3 else 31) * max(1, width_px / 2)
-    # Changes of the parameters that move the rings by up to a few pixels, evenly or with a tilt.
-    left, sizes, right = np.linalg.svd(motion / np.abs(motion).max(axis=0), full_matrices=False)
-    amounts = np.array(list(product(shifts, repeat=len(names)))) / np.abs(left).max(axis=0)
-    changes = amounts / sizes @ right / np.abs(motion).max(axis=0)
-    nearest = np.abs((changes @ motion.T)[..., None] - shifts).argmin(axis=2)
-    widths, layers = usual["log width"] + np.log([width_px**-0.7, 1.6]), np.flatnonzero(seen)
-    across = (model.mixture.above @ model.mixture.across)[seen]
-    varied, slopes = "phase slope", np.array([0.0, -0.6, 0.6] if "phase slope" in usual else [0.0])
-    if "phase jump" in usual:
-        across, varied, slopes = model.below[model.mixture.above.argmax(axis=1)][seen], "phase jump", np.array(PHASES)
-    starts = []
-    for width, judge in zip(widths.tolist(), (_fine_resemblance(samples), samples.resemblance), strict=True):
-        trials = ({"log width": width, "phase": phase, "shift": shift} for phase, shift in product(PHASES, shifts))
-        table = np.array([judge(model(usual | trial)) for trial in trials]).reshape(len(PHASES), shifts.size, -1)
-        for phase in PHASES:
-            turns = np.rint((phase + slopes[:, None, None] * across) / PHASES[1]).astype(int) % len(PHASES)
-            scores = table[turns, nearest, layers].sum(axis=2)
-            slope, best = np.unravel_index(scores.argmax(), scores.shape)
-            start = {name: usual[name] + change for name, change in zip(names, changes[best], strict=True)}
-            starts.append(start | {"log width": width, "phase": phase} | ({varied: slopes[slope]} if slope else {}))
-    return starts
-
-
-def neighbouring_starts(values: Mapping[str, float], free: list[str], moves: np.ndarray) -> list[dict[str, float]]:
-    """A fit's values with the rings moved by about a pixel, where another phase may fit better still.
-
-    `moves` (parameter, 2) are the changes that move the rings evenly, and with a tilt.
-    """
-    even, tilt = moves.T
-    kept = {name: values[name] for name in ("log width", "width slope", "phase jump", "setpoint") if name in values}
-    return [
-        kept
-        | {"phase": values["phase"] + turn}
-        | dict(zip(free, [values[name] for name in free] + way * move, strict=True))
-        for move, way, turn in product((even, (even + tilt) / 2, (even - tilt) / 2), (-1.2, 1.2), (0, np.pi / 2))
-    ]
-
-
-def likely_setpoint(fit: PatternFit, free: list[str], progress: Progress) -> float | None:
-    """The set-point bias that fits best, or None if the residuals of a fit without one show no structure."""
-    samples, lag = fit.samples, SAMPLES_PER_PIXEL
-    residual = np.log((samples.power + samples.cushion) / (fit.model + samples.cushion))
-    used, root = samples.weight > 0, np.sqrt(samples.weight)
-    residual = root * (residual - (residual * used).sum(axis=0) / np.maximum(used.sum(axis=0), 1))  # less the speckle
-
-    if np.vdot(residual[:, lag:], residual[:, :-lag]) < STRUCTURE * np.vdot(residual, residual):
-        return None
-    band = {name: fit.values[name] for name in free}
-    fits = [
-        best_fit(
-            samples,
-            fit.signal,
-            fit.parameters | setpoint_parameters(bias),
-            [band | {"phase": phase} for phase in PHASES[1::2]],
-            iterations=0,
-            progress=progress,
-        )
-        for bias in SETPOINTS
-    ]
-    return min(fits, key=PatternFit.misfit).values["setpoint"]

@@ -8,19 +8,23 @@ import scipy
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.science.fitting.folding import Folded, Rings
-from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, Samples, best_fit
+from qpi_studio.science.fitting.likelihood import Parameter, PatternFit, finished_fits
 from qpi_studio.science.fitting.peaks import Limits
 from qpi_studio.science.fitting.result import Crossings, FittedBand
-from qpi_studio.science.fitting.ring_model import SAMPLES_PER_PIXEL, RingModel, ring_radius
-from qpi_studio.science.fitting.ring_search import NOTHING, SMALLEST_PX, Isotropic, find_ring
-from qpi_studio.science.fitting.ring_starts import first_starts, likely_setpoint, neighbouring_starts
-from qpi_studio.science.fitting.ripples import HANDICAP, Quantity, setpoint_parameters
+from qpi_studio.science.fitting.ring_model import ring_radius
+from qpi_studio.science.fitting.ring_problem import RingProblem
+from qpi_studio.science.fitting.ring_search import NOTHING, Isotropic, find_ring
+from qpi_studio.science.fitting.ring_starts import Start, starts_by_phase, starts_by_setpoint, starts_near
+from qpi_studio.science.fitting.ripples import HANDICAP, SETPOINTS, Quantity
 from qpi_studio.science.fitting.uncertainty import Uncertainty
 
 # The gain in log-likelihood over a smooth background that the best ring in noise does not reach.
 EVIDENCE, EVIDENCE_IN_ONE_LAYER = 100, 25
 REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
+FEEDBACK_ERROR_PX = 0.06  # about how far the set-point effect's nonlinear part misplaced the rings of simulations
+CLOSE = 0.04  # a minimum whose misfit is higher by this share is e times less likely
+MOST_ROUNDS = 3  # of moving to a better minimum nearby, and of moving the windows
 
 
 def fit_rings(
@@ -45,72 +49,71 @@ def fit_rings(
     """
     data = _without_spots(data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LAYERS)))
     band, width_px = find_ring(Rings(data, data.pixel), template, limits)
-    ring = ring_radius(band, data.energy)
-    reach = data.pixel * max(10, 6 * width_px)
-    data = data.cells((np.abs(data.points) > ring.min() - reach) & (np.abs(data.points) < ring.max() + reach))
-    rings = Rings(data, data.pixel / SAMPLES_PER_PIXEL)
-    seen = (ring > SMALLEST_PX * data.pixel) & (ring < rings.radius.max())
-    window = np.minimum(reach, 0.4 * ring + 2 * data.pixel)  # further out, the defect's own shape decides
-    weight = rings.count * (np.abs(rings.radius - ring[:, None]) < window[:, None]) * seen[:, None]
-    samples = Samples(rings.power, weight, (rings.radius / rings.radius.max()) ** np.arange(1, 4)[:, None])
-    model = RingModel(band, data.energy, rings.radius, data.pixel, quantity)
+    for _ in range(MOST_ROUNDS):
+        problem = RingProblem(data, band, width_px, limits, quantity)
+        fits = _minima(problem, setpoint_v if quantity == "g" else 0.0, progress)
+        errors = _uncertainty(problem, fits[0])
+        band = band.with_parameters(**errors.fitted.band.parameters)
+        # A bright ring that stands still can mislead the search, and the fit then runs out of its windows.
+        if np.abs(problem.offsets_px(band)).max() * data.pixel < problem.reach / 2:
+            break
+    else:
+        raise QpiStudioError("The rings follow no one band. Narrow the range of energies, or normalise the map first.")
 
-    # How far each ring moves, in pixels, for a unit change in each parameter.
-    moved = [band.with_parameters(**{name: value + 1e-7}) for name, value in band.parameters.items()]
-    motion = np.array([ring_radius(other, data.energy) - ring for other in moved]).T[seen] / (1e-7 * data.pixel)
-    parameters = _parameters(model, limits, motion, width_px)
-    free = [name for name in band.parameters if parameters[name].bounds[0] < parameters[name].bounds[1]]
-    motion = motion[:, np.isin(list(band.parameters), free)]
-    # The changes of the free parameters that move all rings by a pixel, and the large and small ones oppositely.
-    tilt = (2 * ring[seen] - ring[seen].min() - ring[seen].max()) / (np.ptp(ring[seen]) or 1.0)
-    moves = np.linalg.lstsq(motion, np.c_[np.ones(tilt.size), tilt])[0]
-
-    def fitted_with(parameters: dict[str, Parameter]) -> PatternFit:
-        starts = first_starts(samples, model, parameters, seen, dict(zip(free, motion.T, strict=True)), width_px)
-        first = best_fit(samples, model, parameters, starts, finalists=2, progress=progress)
-        starts = neighbouring_starts(first.values, free, moves)
-        return min(
-            first, best_fit(samples, model, parameters, starts, finalists=2, progress=progress), key=PatternFit.misfit
-        )
-
-    fit = fitted_with(parameters)
-    errors = Uncertainty(fit, band, data, rings.of_cell, reaches_px=REACHES_PX)
-    _check_evidence(fit, errors.dispersion, shared=seen.sum() > 2)
-    if setpoint_v is None and quantity == "g" and seen.sum() > 2:
-        setpoint_v = likely_setpoint(fit, free, progress)
-    if setpoint_v and quantity == "g":
-        other = fitted_with(parameters | setpoint_parameters(setpoint_v))
-        if other.misfit() * HANDICAP**2 < fit.misfit():
-            errors = Uncertainty(other, band, data, rings.of_cell, reaches_px=REACHES_PX)
-
-    radii = ring_radius(band.with_parameters(**errors.fitted.band.parameters), data.energy)
-    if len(errors.fitted.free) > 1 and not np.ptp(radii[seen]) > data.pixel:
+    radii, seen = ring_radius(band, data.energy), problem.seen
+    if len(problem.free) > 1 and not np.ptp(radii[seen]) > data.pixel:
         raise QpiStudioError("The ring disperses by less than a pixel, so it determines no band. Fix one parameter.")
-    layers = np.broadcast_to(np.arange(data.energy.size)[:, None], weight.shape)
+    layers = np.broadcast_to(np.arange(data.energy.size)[:, None], problem.samples.weight.shape)
     shift, error = errors.local_changes("shift", np.linspace(-2, 2, 21) * width_px, layers, progress)
     radius = radii + shift * data.pixel
     found = np.isfinite(radius)
-    stretch = np.linalg.lstsq(motion, ring[seen] / data.pixel)[0]
-    fitted = replace(errors.fitted, scale_slope=stretch).widened(line_error_px * moves)
+    stretch = np.linalg.lstsq(problem.motion, problem.ring[seen] / data.pixel)[0]
+    line_error_px = np.hypot(line_error_px, FEEDBACK_ERROR_PX * ("setpoint" in fits[0].parameters))
+    doubts = np.c_[line_error_px * problem.moves, _doubt_between(fits, problem.free)]
+    fitted = replace(errors.fitted, scale_slope=stretch).widened(doubts)
     return fitted, Crossings(radius[found] / 2 + 0j, error[found] * data.pixel / 2 + 0j, data.energy[found])
 
 
-def _parameters(model: RingModel, limits: Limits, motion: np.ndarray, width_px: float) -> dict[str, Parameter]:
-    pixel_ev, *_ = per_pixel = 1 / np.median(np.abs(motion), axis=0)
-    parameters = {
-        name: Parameter(value, 0.01 * step, limits.get(name, (-np.inf, np.inf)))
-        for (name, value), step in zip(model.band.parameters.items(), per_pixel, strict=True)
-    }
-    parameters["log width"] = Parameter(
-        np.log(width_px * pixel_ev / 3), 0.02, tuple(np.log([0.15 * pixel_ev, 30 * pixel_ev]))
-    )
-    if model.mixture.nodes.size > 2:
-        parameters["width slope"] = Parameter(0.4, 0.02, prior=0.7)
-    # A defect of finite size changes the amplitude and the phase across each ring.
-    parameters |= model.mixture.parameters() | dict.fromkeys(("tilt", "twist"), Parameter(0.0, 0.01, prior=1.0))
-    if np.ptp(model.below):  # electrons and holes of a cone scatter with different phases
-        parameters["phase jump"] = Parameter(0.0, 0.01)
-    return parameters
+def _minima(problem: RingProblem, setpoint_v: float | None, progress: Progress) -> list[PatternFit]:
+    """The fits that were reached with and without the set-point effect, the best first."""
+
+    def finished(parameters: dict[str, Parameter], starts: list[Start]) -> list[PatternFit]:
+        return finished_fits(problem.samples, problem.model, parameters, starts, finalists=2, progress=progress)
+
+    def descended(parameters: dict[str, Parameter], fits: list[PatternFit]) -> list[PatternFit]:
+        fits = fits + finished(parameters, starts_by_phase(problem, parameters, progress))
+        for _ in range(MOST_ROUNDS):
+            best = min(fits, key=_score)
+            fits += finished(parameters, starts_near(problem, best.values))
+            if min(map(_score, fits)) > 0.98 * _score(best):
+                break
+        return sorted(fits, key=_score)
+
+    fits, several = descended(problem.parameters, []), problem.seen.sum() > 2
+    _check_evidence(fits[0], _uncertainty(problem, fits[0]).dispersion, shared=several)
+    if setpoint_v or (setpoint_v is None and several):
+        # Most sweeps start from the set point, and so have it at one end.
+        biases = [setpoint_v] if setpoint_v else [*SETPOINTS, *filter(None, problem.data.energy[[0, -1]].tolist())]
+        rough = finished(problem.with_feedback(1.0), starts_by_setpoint(problem, biases, progress))
+        fits += descended(problem.with_feedback(min(rough, key=_score).values["setpoint"]), rough)
+    return sorted(fits, key=_score)
+
+
+def _score(fit: PatternFit) -> float:
+    return fit.misfit() * HANDICAP ** ("setpoint" in fit.parameters)
+
+
+def _doubt_between(fits: list[PatternFit], free: list[str]) -> np.ndarray:
+    """The largest distance to another minimum, weighted by the chance that it is the right one."""
+    scores = np.array([_score(fit) for fit in fits])
+    odds = np.exp((scores[0] - scores) / (CLOSE * scores[0]))
+    shifts = np.array([[fit.values[name] - fits[0].values[name] for name in free] for fit in fits])
+    shifts *= np.sqrt(odds / (1 + odds))[:, None]
+    return shifts[np.abs(shifts).argmax(axis=0), range(len(free))]
+
+
+def _uncertainty(problem: RingProblem, fit: PatternFit) -> Uncertainty:
+    return Uncertainty(fit, problem.band, problem.data, problem.rings.of_cell, reaches_px=REACHES_PX)
 
 
 def _check_evidence(fit: PatternFit, dispersion: float, *, shared: bool) -> None:

@@ -14,6 +14,7 @@ from qpi_studio.science.fitting.likelihood import Parameter
 Quantity = Literal["g", "N", "Z", "R"]
 PHASES = tuple(np.pi * np.arange(8) / 8)  # starting values; the power repeats after π
 MOST_NODES = 40
+GAUSS_RULE = np.polynomial.legendre.leggauss(10)
 SETPOINTS = (
     np.outer([1, -1], [0.03, 0.05, 0.075, 0.1, 0.13, 0.17, 0.22, 0.3, 0.45]).ravel().tolist()
 )  # V, to start from
@@ -54,8 +55,8 @@ class Mixture:
             "leakage": Parameter(0.1, 0.01, (0.0, 1.0), prior=0.2),
         }
 
-    def power(self, response: np.ndarray, values: Mapping[str, float], held: np.ndarray | None = None) -> np.ndarray:
-        """The square of what each layer holds, from Λ indexed (node, ...). `held` is its mean up to the set point."""
+    def ripples(self, response: np.ndarray, values: Mapping[str, float], held: np.ndarray | None = None) -> np.ndarray:
+        """What dI/dV holds at each node, from Λ indexed (node, ...). `held` is its mean up to the set point."""
         phase = np.polyval([values.get(name, 0.0) for name in ("phase bend", "phase slope", "phase")], self.across)
         flat = response.reshape(len(response), -1)
         ripples = (
@@ -65,15 +66,26 @@ class Mixture:
         if held is not None:
             turn = np.complex64(values["feedback"] * np.exp(1j * (values["phase"] + values["feedback phase"])))
             ripples -= (turn * held.reshape(flat.shape)).imag
+        return ripples.reshape(response.shape)
+
+    def power(
+        self, ripples: np.ndarray, values: Mapping[str, float], size: np.ndarray, density: np.ndarray
+    ) -> np.ndarray:
+        """The square of what each layer holds.
+
+        At each node, the density of states is `density` on average and varies by `size` times `ripples`.
+        """
         if self.quantity != "g":
-            ripples = (self.above - values["divisor"] * self.below) @ ripples
-        return np.square(ripples).reshape(-1, *response.shape[1:])
+            above, below = (part * size / (part @ density + 1e-30)[:, None] for part in (self.above, self.below))
+            weights = (above - values["divisor"] * below) / (above.sum(axis=1, keepdims=True) + 1e-30)
+            ripples = np.tensordot(weights.astype(np.float32), ripples, 1)
+        return np.square(ripples)
 
 
 def setpoint_parameters(bias: float) -> dict[str, Parameter]:
     """The feedback divides dI/dV by the current at the set-point bias, which takes off the mean ripples up to there."""
     return {
-        "setpoint": Parameter(bias, 3e-4, (1e-3, 10.0) if bias > 0 else (-10.0, -1e-3)),
+        "setpoint": Parameter(bias, 3e-4, (-10.0, 10.0)),
         "feedback": Parameter(1.0, 0.01, prior=0.5),
         "feedback phase": Parameter(0.0, 0.01, prior=0.3),
     }
@@ -81,7 +93,7 @@ def setpoint_parameters(bias: float) -> dict[str, Parameter]:
 
 def path_to(bias: float) -> tuple[np.ndarray, np.ndarray]:
     """Energies and weights for a mean from zero to a bias. On a half circle above the real axis, Λ is smooth."""
-    places, weights = np.polynomial.legendre.leggauss(10)
+    places, weights = GAUSS_RULE
     turn = np.exp(-0.5j * np.pi * (places + 1) * np.sign(bias))
     return bias / 2 * (1 - turn), 0.25j * np.pi * np.sign(bias) * turn * weights
 

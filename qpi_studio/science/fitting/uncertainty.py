@@ -31,7 +31,7 @@ class Uncertainty:
         self.fit, values = fit, fit.values
         free = [name for name in band.parameters if name in fit.free_names]
         names = free + [name for name in ("log width", "gap", "setpoint") if name in fit.free_names]
-        pull, slope = fit.sensitivity(names, "scale")
+        pull, slope, doubts = fit.sensitivity(names, "scale")
         share = data.count / np.bincount(sample_of_cell, data.count)[sample_of_cell]
         model, noise = fit.model[:, sample_of_cell], fit.noise[:, sample_of_cell]
         ceiling = OUTLIER * (model + fit.samples.cushion[:, sample_of_cell])
@@ -44,11 +44,14 @@ class Uncertainty:
         covariance = (options[0] * np.outer(widen, widen))[: len(free), : len(free)]
         self.dispersion = errors[0] ** 2 / (np.square(pull[0]).sum() + 1e-300)  # true over assumed variance
 
+        errors = np.hypot(errors, np.linalg.norm(doubts, axis=1))
         error, width = dict(zip(names, errors.tolist(), strict=True)), float(np.exp(values["log width"]))
         extras = {"broadening": (width, width * error["log width"])}
         extras |= {name: (values[name], error[name]) for name in ("gap", "setpoint") if name in values}
+        if "setpoint" in values and error["setpoint"] > max(abs(values["setpoint"]) / 2, 0.05):
+            del extras["setpoint"]  # a bias far outside the sweep leaves a smooth pattern, which does not tell it
         band = band.with_parameters(**{name: values[name] for name in band.parameters})
-        self.fitted = FittedBand(band, tuple(free), covariance, slope[: len(free)], extras)
+        self.fitted = FittedBand(band, tuple(free), covariance, slope[: len(free)], extras).widened(doubts[: len(free)])
 
     def local_changes(
         self, name: str, changes: np.ndarray, groups: np.ndarray, progress: Progress
