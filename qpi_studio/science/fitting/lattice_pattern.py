@@ -1,6 +1,6 @@
 """Fit a tight-binding band to the whole QPI pattern of a square lattice. Here q is in units of 2π/a."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from itertools import product
 
 import numpy as np
@@ -87,9 +87,13 @@ def fit_lattice_pattern(
         _rough_fit(samples, model, _parameters(band, guess, limits, pixel_ev), pixel_ev, progress) for guess in guesses
     ]
     if quantity == "g" and setpoint_v != 0:
-        for fit in list(rough):
-            feedback = setpoint_parameters(setpoint_v or _likely_setpoint(fit, progress))
-            rough.append(_rough_fit(samples, model, fit.parameters | feedback, pixel_ev, progress))
+        # A gap can mimic the set-point effect a little, so the normal state stays in the race unless it is far behind.
+        least = min(fit.misfit() for fit in rough)
+        for fit in [fit for fit in rough if fit.misfit() <= least * (1.0 if "gap" in fit.parameters else 1.1)]:
+            biases = [{"setpoint": bias} for bias in ([setpoint_v] if setpoint_v else _likely_setpoints(fit, progress))]
+            rough.append(
+                _rough_fit(samples, model, fit.parameters | setpoint_parameters(1.0), pixel_ev, progress, biases)
+            )
     best = min(rough, key=lambda fit: fit.misfit() * HANDICAP ** len({"gap", "setpoint"} & fit.parameters.keys()))
     values = best.values
 
@@ -122,7 +126,8 @@ def _parameters(
     return parameters | ({"gap": Parameter(guess["gap"], 0.02 * pixel_ev, (1e-4, np.inf))} if guess["gap"] else {})
 
 
-def _likely_setpoint(fit: PatternFit, progress: Progress) -> float:
+def _likely_setpoints(fit: PatternFit, progress: Progress) -> list[float]:
+    """The bias of each sign whose pattern resembles the data most."""
     usual = {name: item.start for name, item in (fit.parameters | setpoint_parameters(1.0)).items()}
 
     def score(bias: float) -> float:
@@ -130,22 +135,30 @@ def _likely_setpoint(fit: PatternFit, progress: Progress) -> float:
         trials = (usual | {"setpoint": bias, "strength": strength} for strength in STRENGTHS)
         return max(fit.samples.resemblance(fit.signal(trial)).sum() for trial in trials)
 
-    return max(SETPOINTS, key=score)
+    return [max((bias for bias in SETPOINTS if sign * bias > 0), key=score) for sign in (1, -1)]
 
 
 def _rough_fit(
-    samples: Samples, model: LatticeModel, parameters: dict[str, Parameter], pixel_ev: float, progress: Progress
+    samples: Samples,
+    model: LatticeModel,
+    parameters: dict[str, Parameter],
+    pixel_ev: float,
+    progress: Progress,
+    variants: Sequence[dict[str, float]] = ({},),
 ) -> PatternFit:
-    """Start from the three strengths of the defects that resemble the data most, each at its own best e0."""
-    parameters = parameters | model.mixture.parameters()
+    """Start from the strengths of the defects that resemble the data most, each at its own best e0."""
+    parameters, starts = parameters | model.mixture.parameters(), []
     usual = {name: item.start for name, item in parameters.items()}
     levels = np.unique(np.clip(usual["e0"] + pixel_ev * np.linspace(-1, 1, 9), *parameters["e0"].bounds)).tolist()
-    scores = np.empty((len(levels), len(STRENGTHS)))
-    for (row, e0), (column, strength) in product(enumerate(levels), enumerate(STRENGTHS)):
-        progress(0.0)
-        scores[row, column] = samples.resemblance(model(usual | {"e0": e0, "strength": strength})).sum()
-    best = np.argsort(-scores.max(axis=0))[:3]
-    starts = [{"e0": levels[scores[:, column].argmax()], "strength": STRENGTHS[column]} for column in best]
+    for variant in variants:
+        scores = np.empty((len(levels), len(STRENGTHS)))
+        for (row, e0), (column, strength) in product(enumerate(levels), enumerate(STRENGTHS)):
+            progress(0.0)
+            scores[row, column] = samples.resemblance(model(usual | variant | {"e0": e0, "strength": strength})).sum()
+        best = np.argsort(-scores.max(axis=0))[: 4 - len(variants)]
+        starts += [
+            variant | {"e0": levels[scores[:, column].argmax()], "strength": STRENGTHS[column]} for column in best
+        ]
     return finished_fits(samples, model, parameters, starts, iterations=8, progress=progress)[0]
 
 

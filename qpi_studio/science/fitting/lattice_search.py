@@ -99,7 +99,10 @@ def find_filling(
             limits = {"e0": tuple(np.clip(near, *limits.get("e0", (-np.inf, np.inf))))}
         gaps = max(np.abs(data.energy).max(), 0.02) * np.array([0.2, 0.4, 0.6, 0.9, 1.3])
         gapped, gapped_score = _search(data, band, limits, gaps.tolist(), quantity, progress)
-        guesses += [gapped] * (gapped_score > max(0.6 * score, least))
+        if gapped_score > max(0.6 * score, least):
+            guesses.append(gapped)
+        elif guesses:  # strong defects can hide a gap from this search, which takes them as weak
+            guesses.append(found | {"gap": gapped["gap"]})
     if not guesses:
         raise QpiStudioError(NOTHING)
     return guesses
