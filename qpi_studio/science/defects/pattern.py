@@ -11,7 +11,7 @@ A pattern is even under inversion, so only its rows at dy ≥ 0 are held.
 import numpy as np
 import scipy
 
-from qpi_studio.data.parallel import Tick
+from qpi_studio.data.parallel import Tick, plain_matrix_products
 from qpi_studio.science.defects.background import Background, main_components
 from qpi_studio.science.defects.fading import Fading
 from qpi_studio.science.defects.plane import Plane, waves
@@ -29,6 +29,7 @@ def multi_atom_sum(spectra: np.ndarray, positions: np.ndarray) -> np.ndarray:
     return (spectra * (total / len(positions))).real
 
 
+@plain_matrix_products()
 def prepare_fit(values: np.ndarray, defects: Defects, tick: Tick) -> "PatternFit":
     """The fit for a stack of maps. Ripples wrap round the frame, or alias, only if that fits clearly better."""
     components = main_components(values)

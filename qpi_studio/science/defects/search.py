@@ -13,7 +13,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.errors import QpiStudioError
-from qpi_studio.data.parallel import thread_count
+from qpi_studio.data.parallel import plain_matrix_products, thread_count
 from qpi_studio.data.progress import Progress, silent
 from qpi_studio.science.defects.background import main_components
 from qpi_studio.science.defects.deconvolution import Deconvolution, Kind, is_free
@@ -38,6 +38,7 @@ class Defects:
     seen_in: str = ""  # the picture in which they were found
 
 
+@plain_matrix_products()
 def find_defects(
     values: np.ndarray, topograph: np.ndarray | None = None, *, most_kinds: int = 3, progress: Progress = silent
 ) -> Defects:

@@ -44,7 +44,7 @@ def group_means(values: np.ndarray, groups: np.ndarray, count: int) -> tuple[np.
             if samples.size:
                 means[group, index] = mean = samples.mean(dtype=float)
                 rest = np.subtract(samples, mean, dtype=float)
-                errors[group, index] = rest @ rest / (rest.size * (rest.size - 1.0) or np.nan)
+                errors[group, index] = np.einsum("p,p", rest, rest) / (rest.size * (rest.size - 1.0) or np.nan)
     return means, np.sqrt(errors)
 
 
