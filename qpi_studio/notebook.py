@@ -6,6 +6,7 @@ import sys
 import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from html import escape
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,7 @@ from qpi_studio.data import progress
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.points import Points
 from qpi_studio.data.results import Plot, Section, Series, Table
 from qpi_studio.export import pictures
 from qpi_studio.export.batch import save_cube
@@ -50,14 +52,21 @@ def show(data: Cube | Measurement | Analysis) -> "subprocess.Popen[bytes]":
     return subprocess.Popen([sys.executable, "-m", "qpi_studio", "open", path])
 
 
-def html(value: Cube | Measurement | Section | Plot | Table | Report) -> str:
+def html(value: Cube | Points | Measurement | Section | Plot | Table | Report | Analysis) -> str:
+    if isinstance(value, Analysis):  # what it is asked for, since showing it must not start the work
+        recipe = value.recipe
+        parts = [(name, repr(item)) for name in ("steps", "cuts", "fits") for item in getattr(recipe, name)]
+        advice = "Ask for .real, .q, .result, .reports, .section(name) or .fit(name)."
+        return _table([("file", value.measurement.name), *parts]) + _text(advice)
+    if isinstance(value, Points):
+        return _text(f"{value.x.size} scattered spectra, each drawn at its nearest pixel.") + html(value.picture())
     if isinstance(value, Report):
         figures: list[Any] = [*value.plots().values(), *value.pictures().values()]
         return _text(value.summary()) + "".join(map(html, figures[:2] + list(value.tables().values())[:1]))
     if isinstance(value, Table):
         rows = list(zip(*(column.values[:SHOWN_ROWS].tolist() for column in value.columns), strict=True))
         more = _text(f"and {len(value) - SHOWN_ROWS} more rows") if len(value) > SHOWN_ROWS else ""
-        return _table([[column.heading for column in value.columns], *rows]) + more
+        return _table(rows, [column.heading for column in value.columns]) + more
     if isinstance(value, Measurement):
         facts = {**value.described(), **value.roles, "channels": "; ".join(value.channels)}
         return _table([("file", value.name), *facts.items()])
@@ -77,16 +86,19 @@ def _text(text: str) -> str:
     return f'<p style="white-space: pre-wrap">{escape(text)}</p>'
 
 
-def _table(rows: list[Any]) -> str:
+def _table(rows: list[Any], headings: Sequence[str] = ()) -> str:
     def cell(value: object) -> str:
-        return f"<td>{escape(f'{value:.5g}' if isinstance(value, float) else str(value))}</td>"
+        if isinstance(value, float):
+            return f"<td>{value:.5g}</td>"
+        return f'<td style="text-align: left">{escape(str(value))}</td>'
 
-    return f"<table>{''.join('<tr>' + ''.join(map(cell, row)) + '</tr>' for row in rows)}</table>"
+    lines = ["".join(f"<th>{escape(heading)}</th>" for heading in headings), *("".join(map(cell, row)) for row in rows)]
+    return f"<table>{''.join(f'<tr>{line}</tr>' for line in lines if line)}</table>"
 
 
 def _image(drawing: Drawing) -> str:
     png = base64.b64encode(render(drawing, Figure(format="png", dpi=150))).decode()
-    return f'<img src="data:image/png;base64,{png}" width="330">'
+    return f'<img src="data:image/png;base64,{png}" width="320" style="display: inline">'
 
 
 class _Bar:
@@ -120,7 +132,7 @@ def join_ipython() -> None:
     shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
     if shell is None:
         return
-    for kind in (Cube, Measurement, Section, Plot, Table, Report):
+    for kind in (Cube, Points, Measurement, Section, Plot, Table, Report, Analysis):
         shell.display_formatter.formatters["text/html"].for_type(kind, html)
     if "text/html" in shell.display_formatter.active_types:
         progress.onlookers.append(bar := _Bar())

@@ -25,7 +25,8 @@ from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
 from qpi_studio.export.pictures import Picture, colours_of, readable, rescaled
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
-LAYOUT_PASSES = 8
+LAYOUT_PASSES = 6
+MARGIN_INCH = 0.03
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
 _STYLES: dict[str, dict[str, Any]] = {
@@ -41,7 +42,8 @@ _STYLES: dict[str, dict[str, Any]] = {
 def _fonts() -> list[str]:
     """A journal's font if there is one, then matplotlib's own for the signs that it lacks."""
     installed = set(fontManager.get_font_names())
-    return [name for name in ("Arial", "Helvetica", "Liberation Sans") if name in installed][:1] + ["DejaVu Sans"]
+    found = [name for name in ("Arial", "Helvetica", "Liberation Sans") if name in installed]
+    return [*found[:1], "DejaVu Sans"]
 
 
 @contextmanager
@@ -65,11 +67,12 @@ def journal_figure(width_mm: float, height_mm: float, *, font_pt: float = 8) -> 
 
 
 def page_bytes(page: Figure, file_format: str, dpi: int) -> bytes:
-    """The page as a file. With equal axes, one pass of the layout can leave labels beyond the edge, so it takes more."""
+    """The page as a file. With equal axes, one pass of the layout can leave labels beyond the edge."""
     for _ in range(LAYOUT_PASSES):
         if engine := page.get_layout_engine():
             engine.execute(page)
-        if (drawn := page.get_tightbbox()).min.min() >= 0 and (drawn.max <= page.get_size_inches()).all():
+        drawn = page.get_tightbbox().get_points()
+        if min(*drawn[0], *(page.get_size_inches() - drawn[1])) > MARGIN_INCH:
             break
     page.set_layout_engine("none")
     page.savefig(file := io.BytesIO(), format=file_format, dpi=dpi)

@@ -4,14 +4,23 @@ import time
 from functools import partial
 
 from PySide6.QtCore import QSize, Qt, QTimer
-from PySide6.QtWidgets import QFrame, QProgressBar, QStatusBar, QTabBar, QWidget
+from PySide6.QtWidgets import QFrame, QProgressBar, QSizePolicy, QStatusBar, QTabBar, QWidget
 
 from qpi_studio.data.errors import Cancelled, FileError
 from qpi_studio.gui.files import Files
 from qpi_studio.gui.jobs import Job
 from qpi_studio.gui.panels.file_info import ChannelChoice
 from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.widgets import changing_label, label, plain_tip, push_button, row, small_button, tool_button
+from qpi_studio.gui.widgets import (
+    changing_label,
+    label,
+    plain_tip,
+    push_button,
+    row,
+    shortened,
+    small_button,
+    tool_button,
+)
 
 
 class FileBar(QWidget):
@@ -19,7 +28,7 @@ class FileBar(QWidget):
         super().__init__()
         self._document, self._files = studio.document, files
         self._listed: list[tuple[str, str]] = []
-        self.tabs = QTabBar(expanding=False, drawBase=False, elideMode=Qt.TextElideMode.ElideMiddle)
+        self.tabs = QTabBar(expanding=False, drawBase=False, elideMode=Qt.TextElideMode.ElideNone)
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
         self.tabs.currentChanged.connect(self._document.activate)
         self.channel = ChannelChoice(
@@ -38,7 +47,7 @@ class FileBar(QWidget):
             while self.tabs.count():
                 self.tabs.removeTab(0)
             for index, entry in enumerate(workspace.entries):
-                self.tabs.addTab(entry.name.replace("&", "&&"))
+                self.tabs.addTab(shortened(entry.name, self).replace("&", "&&"))
                 self.tabs.setTabToolTip(index, plain_tip(str(entry.paths[0])))
                 close = tool_button("close", "Close file", partial(self._files.close, index))
                 close.setIconSize(QSize(12, 12))
@@ -101,6 +110,7 @@ class StatusBar(QStatusBar):
         self._progress = QWidget()
         row(self._title, self._bar, self.cancel, on=self._progress)
         self.setFixedHeight(self._progress.sizeHint().height() + 2)
+        self._progress.setSizePolicy(QSizePolicy.Policy.Fixed, QSizePolicy.Policy.Preferred)
         self.setSizeGripEnabled(False)
         self.readout.setIndent(8)
         self.addWidget(self.readout, 1)

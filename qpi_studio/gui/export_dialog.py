@@ -12,6 +12,7 @@ from PySide6.QtWidgets import QDialog, QWidget
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress
+from qpi_studio.export import catalogue
 from qpi_studio.export.batch import default_name, shareable
 from qpi_studio.export.figures import drawing_of, render, save_figure
 from qpi_studio.export.panels import render_panels
@@ -22,6 +23,7 @@ from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.forms import Form
 from qpi_studio.gui.studio import CLIPBOARD_DPI, FIGURE_KINDS, Studio
 from qpi_studio.gui.widgets import column, label, notice_label, push_button, row
+from qpi_studio.io.preview import Preview
 from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import Figure
 from qpi_studio.pipeline.publication import Publication
@@ -30,21 +32,23 @@ REMEMBERED = ("format", "width_mm", "font_pt")
 
 
 def copy_figure(studio: Studio, figure: Figure) -> None:
-    analyse, figure = studio.results.analysis_for_job(), figure.replace(format="png", dpi=CLIPBOARD_DPI)
+    analyse, figure = studio.results.analysis_for_job(as_drawn=True), figure.replace(format="png", dpi=CLIPBOARD_DPI)
     studio.copy_picture(lambda progress: render(drawing_of(analyse(progress), figure), figure))
 
 
 def copy_overview(studio: Studio, figures: list[Figure]) -> None:
     """Put several views on the clipboard as one picture, headed by what a lab book needs to know of them."""
-    analyse = studio.results.analysis_for_job()
-    style = Publication(format="png", dpi=200, width_mm=210, columns=2 if len(figures) == 4 else 3)
+    analyse = studio.results.analysis_for_job(as_drawn=True)
+    columns = 2 if len(figures) == 4 else min(len(figures), 3)
+    style = Publication(format="png", dpi=200, width_mm=max(70 * columns, 110), columns=columns)
 
     def draw(progress: Progress) -> bytes:
         analysis = analyse(progress)
         panels = [(drawing_of(analysis, figure), figure) for figure in figures]
-        facts = "; ".join(f"{name}: {text}" for name, text in analysis.measurement.described().items())
-        steps = ", ".join(step.title for step in analysis.recipe.steps) or "none"
-        return render_panels(panels, style, heading=f"{analysis.measurement.name}. Steps: {steps}.\n{facts}")
+        seen = Preview(Path(analysis.measurement.name), analysis.measurement.facts)
+        facts = "; ".join(filter(None, (catalogue.geometry(seen), catalogue.sweep(seen), catalogue.settings(seen))))
+        steps = ", ".join(step.title for step in analysis.recipe.steps if step.enabled) or "none"
+        return render_panels(panels, style, heading=f"{seen.path}: {facts}\nSteps: {steps}")
 
     studio.copy_picture(draw)
 
@@ -52,8 +56,10 @@ def copy_overview(studio: Studio, figures: list[Figure]) -> None:
 class _PreviewDialog(QDialog):
     """An export's settings beside its page, which is drawn anew after each change."""
 
+    skips_failed_fits = False
+
     def __init__(self, studio: Studio, title: str, preview_px: tuple[int, int], *above: QWidget) -> None:
-        self._analyse = studio.results.analysis_for_job()
+        self._analyse = studio.results.analysis_for_job(as_drawn=self.skips_failed_fits)
         super().__init__(studio.window)
         self._studio = studio
         self.setAttribute(Qt.WidgetAttribute.WA_DeleteOnClose)
@@ -132,6 +138,8 @@ class _PreviewDialog(QDialog):
 
 class ExportDialog(_PreviewDialog):
     """One view. `figures` holds each of the window's views by its title."""
+
+    skips_failed_fits = True
 
     def __init__(self, studio: Studio, figures: Mapping[str, Figure], title: str) -> None:
         self.view, above = Choice(list(figures)), QWidget()

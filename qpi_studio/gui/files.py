@@ -11,13 +11,12 @@ from PySide6.QtWidgets import QMessageBox
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.measurement import Measurement
 from qpi_studio.data.progress import Progress
-from qpi_studio.export.many import Finished, run_many
 from qpi_studio.gui.first_view import zoomed_to_pattern
-from qpi_studio.gui.portable import IN_LATTICE, on_the_lattice, without_corrections
 from qpi_studio.gui.studio import Studio
 from qpi_studio.io.load import ENDINGS, is_point_spectrum, load
 from qpi_studio.pipeline.demo import Ready, ready_recipe, write_demo
 from qpi_studio.pipeline.recipe import Recipe
+from qpi_studio.pipeline.steps.sparse import Reconstruct
 from qpi_studio.workspace.file import SUFFIX, claim_results, open_workspace, save_workspace
 from qpi_studio.workspace.start import first_recipe
 from qpi_studio.workspace.state import Entry, Paths, Store, Workspace
@@ -129,44 +128,6 @@ class Files(QObject):
         work = lambda progress: save_workspace(workspace, path, progress=progress)  # noqa: E731
         self._studio.jobs.submit("save", work, done, lane="files", title="Saving", interrupt=False)
 
-    def apply_ready_recipe(self, name: Ready) -> None:
-        recipe = ready_recipe(name)
-        self._document.edit("Apply recipe", steps=recipe.steps, cuts=recipe.cuts, fits=recipe.fits)
-
-    def save_recipe(self) -> None:
-        if path := self._studio.ask_save("Save recipe", self._studio.stem, {".toml": "Recipe"}):
-            self._document.recipe.save(path)
-            self._studio.told.emit(f"Saved {path.name}.")
-
-    def run_on_many(self) -> None:
-        """Run the active recipe on files that are not open, as `qpi-studio run` does."""
-        studio, recipe = self._studio, self._document.recipe
-        files = studio.ask_open("Files to run the recipe on", "All files (*)")
-        if not files or not (folder := studio.ask_folder("Folder for the results")):
-            return
-
-        def done(ended: list[Finished]) -> None:
-            errors = [one.error for one in ended if one.error]
-            studio.told.emit(f"{len(ended) - len(errors)} of {len(ended)} files done.")
-            if errors:
-                studio.complained.emit(
-                    QpiStudioError("\n".join([f"{len(errors)} of {len(ended)} files failed:", *errors[:20]]))
-                )
-
-        work = lambda progress: list(run_many(recipe, files, folder, progress=progress))  # noqa: E731
-        studio.jobs.submit(f"batch {folder}", work, done, title="Running the recipe")
-
-    def share_recipe(self) -> None:
-        """Give every open file the active one's recipe. Each keeps its own channels, and none gets its rejections."""
-        workspace, recipe = self._document.workspace, self._document.recipe
-        portable = on_the_lattice(recipe, self._studio.results.scene)
-        for index, entry in enumerate(workspace.entries):
-            given = portable if index == workspace.active else without_corrections(portable)
-            parts = {part: getattr(given, part) for part in ("steps", "cuts", "fits", "exports", "inputs")}
-            workspace = workspace.change(index, recipe=entry.recipe.replace(**parts))
-        self._document.change("Apply recipe to all", workspace)
-        self._studio.told.emit(f"Every open file now has this recipe. {IN_LATTICE if portable != recipe else ''}")
-
     def when_safe(self, action: Callable[[], object]) -> None:
         """Do something that drops the workspace, after offering to save it."""
         buttons = QMessageBox.StandardButton
@@ -204,6 +165,8 @@ class Files(QObject):
         workspace.store.measurements[paths] = measurement
         workspace = workspace.add(paths, entry.recipe).change(-1, view=entry.view)
         self._document.change(f"Open {paths[0].name}", workspace, is_work=False)
+        if entry.recipe.steps and isinstance(entry.recipe.steps[0], Reconstruct):
+            self._studio.reveal_requested.emit("steps", 0)  # its verdict comes first
         if entry.view.ranges:
             self._studio.told.emit("q space is zoomed in on the pattern. Double-click it to see all.")
         self.glimpsed.emit(None)

@@ -14,15 +14,20 @@ from qpi_studio.pipeline.stage import Postponed
 from qpi_studio.workspace.state import Entry, Store, ViewSettings
 
 LEAST_PIXELS = 24  # from q = 0 to the edge of the view
-MARGIN = 1.6
+MARGIN = 2.0  # times the reach of three in four of the bright pixels
+DARK = 0.1  # of the colour bar
 
 
 def bright_reach(layer: Cube) -> float:
-    """Half the side of the square about q = 0 that holds nine in ten of a layer's bright pixels, with a margin."""
+    """Half the side of a square about q = 0 that holds the layer's pattern; infinite unless all beyond it is dark."""
     picture = map_picture(layer, 0.0)
-    rows, columns = np.nonzero(picture.scale().fraction(picture.values) > 0.6)
-    distances = np.maximum(np.abs(layer.x[columns]), np.abs(layer.y[rows]))
-    return max(MARGIN * np.quantile(distances, 0.9), LEAST_PIXELS * max(layer.pixel)) if rows.size else np.inf
+    brightness = picture.scale().fraction(picture.values)
+    distance = np.maximum(np.abs(layer.x), np.abs(layer.y)[:, None])
+    if not (bright := distance[brightness > 0.6]).size:
+        return np.inf
+    reach = max(MARGIN * np.quantile(bright, 0.75), LEAST_PIXELS * max(layer.pixel))
+    beyond = brightness[(distance > reach) & (distance < 2 * reach)]
+    return reach if beyond.size and beyond.mean() < DARK else np.inf
 
 
 def first_reach(store: Store, entry: Entry, progress: Progress) -> float | None:

@@ -18,6 +18,7 @@ from qpi_studio.gui.manual import FIRST
 from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.panels.simulate import SimulateDialog
 from qpi_studio.gui.panels.sparse import SparseDialog
+from qpi_studio.gui.recipes import apply_ready_recipe, run_on_many, save_recipe, share_recipe
 from qpi_studio.gui.studio import TABLE_KINDS
 from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.checks import CheckMeasurement
@@ -112,6 +113,11 @@ class Menus:
             self.add(demos, f"{title} demo", partial(files.open_demo, name), always=True)
         self.add(menu, "Simulate…", lambda: SimulateDialog(self._studio).show(), always=True)
         self.add(menu, "Read the file again", files.reload, "F5")
+        self.add(menu, "Find the file…", files.locate)
+        following = self.add(menu, "Follow a running measurement", window.follow_bar.follow.click, always=True)
+        following.setCheckable(True)
+        following.setChecked(True)
+        window.follow_bar.follow.toggled.connect(following.setChecked)
         self.add(menu, "Close file", lambda: files.close(self._studio.document.workspace.active), "Ctrl+W")
         menu.addSeparator()
         self.add(menu, "New workspace", files.new_workspace, "Ctrl+N")
@@ -121,10 +127,10 @@ class Menus:
         menu.addSeparator()
         recipes = menu.addMenu("Apply a ready recipe")
         for name, title in READY.items():
-            self.add(recipes, f"{title} recipe", partial(files.apply_ready_recipe, name))
+            self.add(recipes, f"{title} recipe", partial(apply_ready_recipe, self._studio, name))
         self.add(menu, "Apply a saved recipe…", lambda: files.open(self._studio.ask_open("Recipe", "Recipes (*.toml)")))
-        self.add(menu, "Save recipe…", files.save_recipe)
-        self.add(menu, "Run the recipe on many files…", files.run_on_many)
+        self.add(menu, "Save recipe…", partial(save_recipe, self._studio))
+        self.add(menu, "Run the recipe on many files…", partial(run_on_many, self._studio))
         menu.addSeparator()
         self.add(menu, "Export figure…", lambda: window.export_figure(window.board.pointed_pane()), "Ctrl+E", "export")
         self.add(menu, "Export fit tables…", partial(self._export, save_fit_tables, "fits", TABLE_KINDS), "Ctrl+T")
@@ -157,8 +163,9 @@ class Menus:
         menu.addSeparator()
         self.selected = menu.addMenu("Selected step")
         menu.aboutToShow.connect(self._offer_selected)
-        self.add(menu, "Apply recipe to all open files", window.files.share_recipe)
+        self.add(menu, "Apply recipe to all open files", partial(share_recipe, self._studio))
         menu.addSeparator()
+        self.add(menu, "Run again what failed", self._studio.results.retry)
         self.add(menu, "Cancel the running job", window.status.cancel_job, "Ctrl+.", always=True)
 
     def _analyse(self, menu: QMenu) -> None:

@@ -77,11 +77,18 @@ class Results(QObject):
             return replace(outcome, state="failed", error=self._halted[outcome.key])
         return replace(outcome, report=self.preview.report if self.preview else None)
 
-    def analysis_for_job(self) -> Callable[[Progress], Analysis]:
-        """A function that a job calls for the analysis on screen. It is refused while a step is left out."""
+    def analysis_for_job(self, *, as_drawn: bool = False) -> Callable[[Progress], Analysis]:
+        """A function that a job calls for the analysis on screen. It is refused while a step is left out.
+
+        `as_drawn` leaves out the fits that have failed, as the views do.
+        """
         if not (self.scene and self.is_current and self.scene.is_whole):
             raise QpiStudioError("A step of the recipe has failed or is still running. Wait, or mend or disable it.")
-        return partial(self.scene.analyse, recipe=self._document.recipe)
+        recipe = self._document.recipe
+        if as_drawn:
+            failed = {name for name, found in self.fits.items() if isinstance(found, QpiStudioError)}
+            recipe = recipe.replace(fits=[fit for fit in recipe.fits if not failed & {fit.name, *fit.fit_names()}])
+        return partial(self.scene.analyse, recipe=recipe)
 
     def retry(self) -> None:
         """Run again what failed or was cancelled."""

@@ -91,7 +91,7 @@ def build_scene(store: Store, entry: Entry, energy: float | None, progress: Prog
 def glimpse(scene: Scene, energy: float | None, progress: Progress) -> Scene:
     """The scene with only the layer nearest to an energy."""
     stages = _last_stages(scene.analyse(progress))
-    cubes = {space: stage.layers(nearest_layer(stage.energy, energy)) for space, stage in stages.items()}
+    cubes = {space: layer_at(stage, energy) for space, stage in stages.items()}
     return replace(scene, real=cubes.get("real"), q=cubes.get("q"))
 
 
@@ -112,13 +112,17 @@ def nearest_layer(energies: np.ndarray, energy: float | None) -> int:
     return int(0.7 * energies.size) if energy is None else int(np.abs(energies - energy).argmin())
 
 
+def layer_at(stage: Stage, energy: float | None) -> Cube:
+    return stage.layers(nearest_layer(stage.energy, energy))
+
+
 def _try(step: Step, stage: Stage, energy: float | None, held_up: Set[str]) -> tuple[Outcome, Stage]:
     if not step.enabled:
         return Outcome("off"), stage
     try:
         after = stage.then(step)
         if not isinstance(after, Whole):
-            after.layers(nearest_layer(after.energy, energy))
+            layer_at(after, energy)
         return Outcome("done", after.report, key=after.key), after
     except Postponed:
         return Outcome("waiting" if held_up else "postponed", key=after.key), stage

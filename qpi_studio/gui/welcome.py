@@ -41,6 +41,7 @@ class Welcome(QWidget):
         )
         self._recent = [QPushButton(flat=True) for _ in range(5)]
         for index, button in enumerate(self._recent):
+            button.setToolTip("A recent file")
             button.setCursor(Qt.CursorShape.PointingHandCursor)
             button.clicked.connect(partial(self._open_recent, index))
         self._heading = label("Recent", "faint")

@@ -138,6 +138,12 @@ def notice_label() -> QLabel:
     return widget
 
 
+def shortened(name: str, widget: QWidget, letters: int = 30) -> str:
+    """A file's name with its middle left out, if it is longer than so many letters."""
+    metrics = widget.fontMetrics()
+    return metrics.elidedText(name, Qt.TextElideMode.ElideMiddle, letters * metrics.averageCharWidth())
+
+
 def say(widget: QLabel, text: object) -> None:
     """Set a label's text, and hide it if there is none."""
     widget.setText(str(text or ""))

@@ -42,6 +42,7 @@ from qpi_studio.gui.widgets import column
 from qpi_studio.pipeline.checks import CheckMeasurement
 
 USUAL_SIZE = QSize(1600, 940)
+FRAME_PX = 50
 
 
 class Window(QMainWindow):
@@ -97,7 +98,8 @@ class Window(QMainWindow):
         ExportDialog(self.studio, {one.title: one.figure() for one in (*self._drawn_panes(), pane)}, pane.title).open()
 
     def copy_all_views(self) -> None:
-        copy_overview(self.studio, [pane.figure() for pane in self._drawn_panes() if pane.shown.isChecked()])
+        panes = [pane for pane in self._drawn_panes() if pane.shown.isChecked()] or [self.board.pointed_pane()]
+        copy_overview(self.studio, [pane.figure() for pane in panes])
 
     def _drawn_panes(self) -> list[Pane]:
         return [pane for pane in self.board.useful_panes() if pane.has_content]
@@ -107,7 +109,8 @@ class Window(QMainWindow):
 
     def show_to_fit(self) -> None:
         """Show the window. On a small screen it is maximised, or its frame would push the status bar out of sight."""
-        is_small = self.screen().availableSize().boundedTo(USUAL_SIZE + QSize(20, 60)) != USUAL_SIZE + QSize(20, 60)
+        spare = self.screen().availableSize() - USUAL_SIZE
+        is_small = min(spare.width(), spare.height()) < FRAME_PX
         self.showMaximized() if is_small and not self.studio.settings.contains("geometry") else self.show()
 
     def copy_figure(self, pane: Pane) -> None:

@@ -13,5 +13,9 @@ class Reports(Export):
 
     format: Literal["pdf", "svg", "png"] = setting("pdf", "Format", "PDF and SVG keep their text editable.")
     energy_v: float | None = setting(
-        None, "Energy", "Of a picture with many layers, the nearest is drawn. Empty takes the middle one.", unit="V"
+        None,
+        "Energy",
+        "Of a picture with many layers, the nearest is drawn. Empty takes the middle one.",
+        unit="V",
+        empty="the middle",
     )

@@ -47,6 +47,9 @@ def test_cubes_and_fits_display_themselves(shell, small_grid):
     ]
     assert [text.count("<img") for text in shown] == [3, 1, 1] and "position (rad/nm)" in shown[1]
     assert "LI Demod 1 X (A)" in shell.display_formatter.format(analysis.measurement)[0]["text/html"]
+    assert "LineCut(name=&#x27;&lt;b&gt;" in shell.display_formatter.format(analysis)[0]["text/html"]
+    points = qs.Points(np.ones((1, 3)), np.zeros(1), np.arange(3.0), np.arange(3.0))
+    assert "3 scattered spectra" in shell.display_formatter.format(points)[0]["text/html"]
 
 
 def test_long_work_shows_a_bar_that_goes_with_the_cell(shell, small_grid, monkeypatch):

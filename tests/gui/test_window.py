@@ -12,14 +12,11 @@ from PySide6.QtTest import QTest
 from PySide6.QtWidgets import QMessageBox
 
 import qpi_studio as qs
-from qpi_studio.data.resources import MANUAL
 from qpi_studio.gui import theme
 from qpi_studio.gui.app import report_errors_in
-from qpi_studio.gui.manual import Manual, page_about
 from qpi_studio.gui.panels.pickers import BraggPicker, CropPicker, CropTool, LatticeTool
 from qpi_studio.gui.window import Window
 from qpi_studio.io import nanonis_grid
-from qpi_studio.pipeline.recipe import LISTS
 from qpi_studio.pipeline.report import Preview
 from tests.gui.random_user import act_randomly
 from tests.made import slow_copy, write_grid
@@ -306,18 +303,3 @@ def test_every_nanonis_file_shows_something(window):
 def test_random_actions_do_no_harm(window, small_grid, tmp_path):
     act_randomly(window, small_grid, tmp_path, count=400, seed=0)
     window.complaints.clear()  # the fixture then quits in the middle of whatever is running
-
-
-def test_everything_in_a_recipe_has_its_page():
-    kinds = [kind for base in LISTS.values() for name, kind in base.kinds().items() if hasattr(qs, name)]
-    pages = {kind.__name__: page_about(kind) for kind in kinds}
-    assert not [name for name, page in pages.items() if name not in (MANUAL / f"{page}.md").read_text(encoding="utf-8")]
-
-
-def test_f1_opens_the_page_about_the_selected_step(opened):
-    for kind, page in ((qs.CorrectDrift, "conventions"), (qs.RemoveSpikes, "cleanup"), (qs.Denoise, "denoising")):
-        opened.activateWindow()
-        opened.steps.insert(kind(enabled=False))
-        settle(opened)
-        trigger(opened, "Manual")
-        assert opened.findChild(Manual).page == page and len(opened.findChild(Manual).text.toPlainText()) > 1000

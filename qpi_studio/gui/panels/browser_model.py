@@ -6,7 +6,7 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from PySide6.QtCore import QAbstractListModel, QModelIndex, QPersistentModelIndex, Qt
+from PySide6.QtCore import QAbstractListModel, QLocale, QModelIndex, QPersistentModelIndex, Qt
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress
@@ -16,6 +16,7 @@ from qpi_studio.gui.widgets import plain_tip
 from qpi_studio.io.preview import Listed, preview
 
 Index = QModelIndex | QPersistentModelIndex
+_DECIMAL_UNITS = QLocale.DataSizeFormat.DataSizeSIFormat
 BATCH_S = 0.04  # a file that the user opens waits no longer than this, and one preview
 MOST_WANTED = 32  # rows that were scrolled past are forgotten
 MOST_KEPT = 4000  # 64 MB of thumbnails
@@ -76,13 +77,7 @@ class FolderModel(QAbstractListModel):
             file = self.files[index.row()]
             stamp = time.strftime("%Y-%m-%d %H:%M", time.localtime(max(file.modified, 0)))
             lines = self.cards[file].lines if file in self.cards else ()
-            size = (
-                "Folder"
-                if file.is_folder
-                else f"{file.size / 1e6:.3g} MB"
-                if file.size < 1e9
-                else f"{file.size / 1e9:.1f} GB"
-            )
+            size = "Folder" if file.is_folder else QLocale.c().formattedDataSize(file.size, 1, _DECIMAL_UNITS)
             return plain_tip("\n".join(filter(None, (file.path.name, *lines, f"{size}, {stamp}"))))
         return self.files[index.row()].path.name if role == Qt.ItemDataRole.DisplayRole else None
 

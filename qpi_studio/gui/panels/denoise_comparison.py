@@ -14,7 +14,7 @@ from qpi_studio.export.figures import Drawing
 from qpi_studio.export.panels import Panel, save_panels
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.export.tables import write_tables
-from qpi_studio.gui.scene import Scene, nearest_layer
+from qpi_studio.gui.scene import Scene, layer_at
 from qpi_studio.gui.studio import FIGURE_KINDS, Studio
 from qpi_studio.gui.views.energy_bar import EnergyBar
 from qpi_studio.gui.views.image_view import ImageView
@@ -145,4 +145,4 @@ def _layers(
     assert isinstance(step, Denoise)
     denoised = preview or source.then(step).cube()
     layer = denoised.layers(denoised.nearest_layer(energy))
-    return step.side_by_side(source.layers(nearest_layer(source.energy, layer.energy[0])), layer, report)
+    return step.side_by_side(layer_at(source, layer.energy[0]), layer, report)

@@ -6,6 +6,7 @@ from qpi_studio.export.batch import default_name, write_exports
 from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, row
+from qpi_studio.pipeline.exports import Figure
 
 
 class ExportsPanel(ItemPanel):
@@ -23,8 +24,9 @@ class ExportsPanel(ItemPanel):
 
     def describe(self, index: int) -> tuple[str, bool]:
         export = self.items[index]
-        name = export.name or default_name(export).strip()
-        return f"{name}:  {export.format}" if hasattr(export, "format") else name, False
+        shows = default_name(export).strip() if isinstance(export, Figure) else ""
+        notes = ", ".join(filter(None, (export.name or shows, getattr(export, "format", ""))))
+        return f"{export.title}:  {notes}" if notes else export.title, False
 
     def write_all(self) -> None:
         if folder := self.studio.ask_folder("Folder for the exports"):

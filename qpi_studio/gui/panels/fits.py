@@ -97,7 +97,7 @@ class FitsPanel(ItemPanel):
         if isinstance(item, CompareSamples) and not self.studio.document.recipe.inputs:
             for tool in self.active_tools:
                 if isinstance(tool, SamplesTool):
-                    tool.add_open.click()
+                    tool.add_alike()
 
     def show_result(self) -> None:
         found = self.studio.results.fits.get(self.item.name)

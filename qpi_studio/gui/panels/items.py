@@ -1,5 +1,6 @@
 """What the panels of steps, cuts, fits and exports share: a list, and a form for the selected item."""
 
+import re
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import Any, ClassVar
@@ -253,4 +254,5 @@ class ItemPanel(QWidget):
 
 
 def _first_paragraph(kind: type[Declared]) -> str:
-    return kind.explanation().split("\n\n")[0].replace("\n", " ")
+    text = kind.explanation().split("\n\n")[0].replace("\n", " ")
+    return re.sub(r" ([=/]) ", "\u00a0\\1\u2060\u00a0", text)  # a formula stays on one line

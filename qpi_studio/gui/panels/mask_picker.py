@@ -4,17 +4,15 @@ from typing import Any
 
 import numpy as np
 import pyqtgraph as pg
-from PySide6.QtWidgets import QDialogButtonBox
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.results import Series
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.panels.items import ItemPanel
-from qpi_studio.gui.panels.pickers import Picker, PickingTool
+from qpi_studio.gui.panels.pickers import Picker, PickingTool, real_pictures
 from qpi_studio.gui.views.canvas import REACH_PX, Curves, Drag
 from qpi_studio.gui.widgets import push_button, row
-from qpi_studio.pipeline.stage import Stage
 from qpi_studio.science.cleanup.masks import inside_polygons
 
 ADVICE = (
@@ -42,10 +40,7 @@ class MaskPicker(Picker):
         self.background.edited.connect(self._show_background)
         self.back = push_button("Take back", "Remove the last corner, or else the last area", self._take_back)
         self.clear = push_button("Clear", "Remove every area", self._clear)
-        self.layout().insertLayout(1, row(self.background, None, self.back, self.clear))  # type: ignore[union-attr]
-        for button in (self.back, self.clear):
-            button.setAutoDefault(False)
-        self.buttons.button(QDialogButtonBox.StandardButton.Ok).setDefault(True)
+        self.controls.addLayout(row(self.background, None, self.back, self.clear))
         self._draw()
 
     def settings(self) -> dict[str, Any]:
@@ -118,10 +113,4 @@ class MaskTool(PickingTool):
     def _draw(self) -> None:
         energy = self.studio.results.energy
 
-        def prepare(source: Stage) -> dict[str, Cube]:
-            stages = {"Map": source}
-            if "topography" in source.measurement.roles:
-                stages["Topograph"] = source.channel("topography")
-            return {name: stage.layers(np.abs(stage.energy - energy).argmin()) for name, stage in stages.items()}
-
-        self.pick(MaskPicker, prepare)
+        self.pick(MaskPicker, lambda analysis: real_pictures(analysis.last, energy))

@@ -10,11 +10,12 @@ from PySide6.QtWidgets import QDialog, QDialogButtonBox
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import NoLatticeError
-from qpi_studio.data.progress import Progress
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.gui.panels.items import ItemPanel, Tool
+from qpi_studio.gui.scene import layer_at
 from qpi_studio.gui.views.image_view import ImageView
 from qpi_studio.gui.widgets import column, label, push_button, row
+from qpi_studio.pipeline.analysis import Analysis
 from qpi_studio.pipeline.exports import Contrast
 from qpi_studio.pipeline.stage import Source, Stage
 from qpi_studio.pipeline.steps.fourier import Fourier
@@ -35,14 +36,26 @@ class Picker(QDialog):
         self.buttons.accepted.connect(self.accept)
         self.buttons.rejected.connect(self.reject)
         self.accepted.connect(self._apply)
-        column(label(advice, "faint", wrap=True), self.image, self.buttons, on=self, margin=10).setStretch(1, 1)
-        self.resize(620, 660)
+        self.buttons.button(QDialogButtonBox.StandardButton.Ok).setObjectName("main")
+        self.controls = row()  # a subclass adds its own
+        advice_label = label(advice, "faint", wrap=True)
+        column(advice_label, self.controls, self.image, self.buttons, on=self, margin=10).setStretch(2, 1)
+        self.resize(620, 640)
 
     def settings(self) -> dict[str, Any]:
         raise NotImplementedError
 
     def _apply(self) -> None:
         self._panel.studio.attempt(lambda: self._panel.replace_item(self._panel.item.replace(**self.settings())))
+
+
+def real_pictures(stage: Stage, energy: float) -> dict[str, Cube]:
+    """The pictures to draw on in real space: the map, and the topograph with its rows levelled."""
+    pictures = {"Map": layer_at(stage, energy)}
+    if "topography" in stage.measurement.roles:
+        topograph = layer_at(stage.channel("topography"), energy)
+        pictures["Topograph"] = Source(topograph).then(Level(method="rows")).cube()
+    return pictures
 
 
 class BraggPicker(Picker):
@@ -86,20 +99,20 @@ class CropPicker(Picker):
 
 
 class PickingTool(Tool):
-    def pick(self, picker: Callable[[ItemPanel, Any], Picker], prepare: Callable[[Stage], Any]) -> None:
-        """Prepare a picture from the selected step's input in the background, then open the picker on it."""
-        scene, index, step = self.studio.results.scene, self.panel.index, self.panel.item
+    def pick(self, picker: Callable[[ItemPanel, Any], Picker], prepare: Callable[[Analysis], Any]) -> None:
+        """Prepare a picture in the background, then open the picker on it. A step's analysis ends just before it."""
+        scene, item = self.studio.results.scene, self.panel.item
+        until = self.panel.index if self.panel.part == "steps" else None
         if scene is None or not self.studio.results.is_current:
             return
 
-        def work(progress: Progress) -> Any:
-            return prepare(scene.analyse(progress, until=index).last)
-
         def show(found: Any) -> None:
-            if self.panel.item == step:
+            if self.panel.item == item:
                 picker(self.panel, found).open()
 
-        self.studio.jobs.submit("picker", work, show, lane="recipe")
+        self.studio.jobs.submit(
+            "picker", lambda progress: prepare(scene.analyse(progress, until=until)), show, lane="recipe"
+        )
 
 
 class LatticeTool(PickingTool):
@@ -118,8 +131,8 @@ class LatticeTool(PickingTool):
     def _mark(self) -> None:
         step = self.panel.item
 
-        def prepare(source: Stage) -> tuple[Cube, np.ndarray]:
-            picture = step.picture(source)
+        def prepare(analysis: Analysis) -> tuple[Cube, np.ndarray]:
+            picture = step.picture(analysis.last)
             q = Source(picture).then(Level(), Fourier(window="hann")).cube()
             try:
                 return q, step.find(picture).basis
@@ -137,4 +150,4 @@ class CropTool(PickingTool):
 
     def _choose(self) -> None:
         energy = self.studio.results.energy
-        self.pick(CropPicker, lambda source: source.layers(np.abs(source.energy - energy).argmin()))
+        self.pick(CropPicker, lambda analysis: layer_at(analysis.last, energy))

@@ -7,13 +7,13 @@ from typing import Any, Literal
 import numpy as np
 
 from qpi_studio.data.cube import Cube
-from qpi_studio.data.progress import Progress
 from qpi_studio.data.results import Series
 from qpi_studio.export.colours import ON_IMAGE
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.panels.items import ItemPanel, Tool
-from qpi_studio.gui.panels.pickers import Picker
+from qpi_studio.gui.panels.pickers import Picker, PickingTool, real_pictures
+from qpi_studio.gui.scene import layer_at
 from qpi_studio.gui.views.canvas import REACH_PX, Curves, Drag
 from qpi_studio.gui.widgets import push_button, row
 from qpi_studio.pipeline.analysis import Analysis
@@ -21,10 +21,9 @@ from qpi_studio.pipeline.exports import Contrast
 from qpi_studio.pipeline.fits.haem import Haem
 from qpi_studio.pipeline.fits.spectra import RegionFit
 from qpi_studio.pipeline.map_plots import drawn
-from qpi_studio.pipeline.stage import Source, Stage
+from qpi_studio.pipeline.stage import Source
 from qpi_studio.pipeline.steps.defects import DefectReport, DefectStep
 from qpi_studio.pipeline.steps.fourier import Fourier
-from qpi_studio.pipeline.steps.geometry import Level
 from qpi_studio.pipeline.steps.modulation import FourierFilter, Modulation
 from qpi_studio.pipeline.steps.phase import Antisymmetrize
 
@@ -65,7 +64,7 @@ class PointPicker(Picker):
             choice.setToolTip(tip)
             choice.setSizeAdjustPolicy(Choice.SizeAdjustPolicy.AdjustToContents)
         self.background.edited.connect(self._show_background)
-        self.layout().insertLayout(1, row(self.background, self.kind, self.action, None, self.clear))  # type: ignore[union-attr]
+        self.controls.addLayout(row(self.background, self.kind, self.action, None, self.clear))
         self.background.setVisible(len(marking.pictures) > 1)
         for choice in (self.kind, self.action):
             choice.setVisible(marking.what == "defects")
@@ -138,34 +137,22 @@ class PointPicker(Picker):
         self.clear.setEnabled(bool(marks))
 
 
-def _layer(stage: Stage, energy: float) -> Cube:
-    return stage.layers(np.abs(stage.energy - energy).argmin())
-
-
-def _real_pictures(stage: Stage, energy: float) -> dict[str, Cube]:
-    pictures = {"Map": _layer(stage, energy)}
-    if "topography" in stage.measurement.roles:
-        topograph = _layer(stage.channel("topography"), energy)
-        pictures["Topograph"] = Source(topograph).then(Level(method="rows")).cube()
-    return pictures
-
-
 def _marking(item: Any, analysis: Analysis, energy: float, report: object) -> Marking:
     """For a step, `analysis` ends just before it."""
     if isinstance(item, Haem):
         pattern = item.pattern(analysis)
         odd = pattern.then(Antisymmetrize(bias_offset_v=item.bias_offset_v))
-        pictures = {"Antisymmetrised": _layer(odd, abs(energy)), "Pattern": _layer(pattern, energy)}
+        pictures = {"Antisymmetrised": layer_at(odd, abs(energy)), "Pattern": layer_at(pattern, energy)}
         return Marking("region", "region", pictures, item.region or ())
     stage = analysis.stage("real")
     if isinstance(item, RegionFit):
-        return Marking("region", "region_nm", _real_pictures(stage, energy), item.region_nm or ())
+        return Marking("region", "region_nm", real_pictures(stage, energy), item.region_nm or ())
     if isinstance(item, DefectStep):
         if not isinstance(report, DefectReport) and item.defects_nm:
             report = item.replace(centre=False).find(stage, stage.layers(0), analysis.run.progress)
         marks = np.c_[report.positions, report.kinds, report.strengths] if isinstance(report, DefectReport) else ()
-        return Marking("defects", "defects_nm", _real_pictures(stage, energy), marks)
-    q = Source(_layer(stage, energy)).then(Fourier()).cube()
+        return Marking("defects", "defects_nm", real_pictures(stage, energy), marks)
+    q = Source(layer_at(stage, energy)).then(Fourier()).cube()
     if isinstance(item, Modulation):
         place = getattr(report, "q", item.q)
         return Marking("point", "q", {"q": q}, [place] if place else ())
@@ -174,7 +161,7 @@ def _marking(item: Any, analysis: Analysis, energy: float, report: object) -> Ma
     return Marking(item.shape, item.shape, {"q": q}, getattr(item, item.shape) or ())
 
 
-class PointTool(Tool):
+class PointTool(PickingTool):
     def __init__(self, panel: ItemPanel) -> None:
         super().__init__(panel)
         self.mark = push_button("", "Choose on a picture of the layer on screen", self._mark)
@@ -187,19 +174,9 @@ class PointTool(Tool):
 
     def _mark(self) -> None:
         results, item = self.studio.results, self.panel.item
-        if (scene := results.scene) is None or not results.is_current:
-            return
-        until = self.panel.index if self.panel.part == "steps" else None
-        energy, report = results.energy, None if until is None else results.outcome(until).report
-
-        def work(progress: Progress) -> Marking:
-            return _marking(item, scene.analyse(progress, until=until), energy, report)
-
-        def show(marking: Marking) -> None:
-            if self.panel.item == item:
-                PointPicker(self.panel, marking).open()
-
-        self.studio.jobs.submit("picker", work, show, lane="recipe")
+        energy = results.energy
+        report = results.outcome(self.panel.index).report if self.panel.part == "steps" else None
+        self.pick(PointPicker, lambda analysis: _marking(item, analysis, energy, report))
 
 
 STEP_TOOLS: dict[type, Callable[[ItemPanel], Tool]] = dict.fromkeys((DefectStep, Modulation, FourierFilter), PointTool)

@@ -10,7 +10,7 @@ from qpi_studio.export.tables import distinct
 from qpi_studio.gui.editors import Tick, Typed
 from qpi_studio.gui.panels.items import ItemPanel, Tool
 from qpi_studio.gui.portable import IN_LATTICE, on_the_lattice
-from qpi_studio.gui.widgets import column, emptied, grid_on, label, plain_tip, push_button, row, tool_button
+from qpi_studio.gui.widgets import column, emptied, grid_on, label, plain_tip, push_button, row, shortened, tool_button
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.fits.samples_report import VARIABLES
 
@@ -68,7 +68,7 @@ class SamplesTool(Tool):
             editor.setToolTip(plain_tip(f"{title} of {name}"))
             editor.show_unit(unit)
             editor.edited.connect(partial(self._set_value, name))
-            for place, widget in enumerate((label(name, wrap=True), editor)):
+            for place, widget in enumerate((label(shortened(name, self, 20)), editor)):
                 grid.addWidget(widget, line, place)
             if name != names[0]:
                 grid.addWidget(tool_button("remove", "Leave this sample out", partial(self._remove, name)), line, 2)
@@ -91,6 +91,11 @@ class SamplesTool(Tool):
     def _set_value(self, name: str) -> None:
         values = self.panel.item.values | {name: self.values[name].value()}
         self._edit(values={key: value for key, value in values.items() if value is not None})
+
+    def add_alike(self) -> None:
+        """Add the other open files that are of the same kind as this one."""
+        if entry := self.studio.document.entry:
+            self._add([path for path in self._other_files() if path.suffix == entry.paths[0].suffix])
 
     def _ask(self) -> None:
         self._add(self.studio.ask_open("Other samples", "All files (*)"))

@@ -91,6 +91,17 @@ class _Axis(pg.AxisItem):
         if side == "bottom":
             self.setHeight(2 * self._metrics.height() + 6)
 
+    def logTickValues(self, low: float, high: float, size: float, usual: Any) -> list[tuple[float, list[float]]]:
+        """Decades, or 1, 2 and 5 of each if there are few. pyqtgraph's nine a decade run into each other."""
+        low, high = max(low, -300), min(high, 300)
+        digits, stride = (1, 2, 5) if high - low < 2.5 else (1,), max(1, int((high - low) / 6))
+        decades = range(int(np.floor(low)), int(high) + 1, stride)
+        ticks = [tick for decade in decades for digit in digits if low <= (tick := decade + np.log10(digit)) <= high]
+        return [(1.0, ticks)] if len(ticks) > 1 else usual
+
+    def logTickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
+        return [f"{10.0**value * scale:.3g}" for value in values]
+
     def tickStrings(self, values: Sequence[float], scale: float, spacing: float) -> list[str]:
         return [re.sub("^-", "−", text) for text in super().tickStrings(values, scale, spacing)]
 
@@ -155,7 +166,7 @@ class Curves:
     """Series drawn on a canvas. Items are reused, since making them is slow."""
 
     def __init__(self, canvas: Canvas, *, z: float = 10, on_picture: bool = True) -> None:
-        self._box, self._z = canvas.box, z
+        self._box, self._z, self._on_picture = canvas.box, z, on_picture
         # A dark rim keeps a marker visible on the brightest colours, which is where peaks lie.
         self._dot_px, self._rim = (7, QColor(0, 0, 0, 220)) if on_picture else (5, QColor(0, 0, 0, 0))
         self._line_px = canvas.devicePixelRatio()  # pens count the screen's own pixels
@@ -183,6 +194,8 @@ class Curves:
         is_line = series.style in ("line", "dashes")
         if self._styles.get(index) != (series.style, colour):
             self._styles[index] = series.style, colour
+            line.setZValue(self._z + (-0.5 if self._on_picture else 0.5))  # in a plot, a fit lies over its data
+            line.setOpacity(0.65 if self._on_picture and series.style == "dashes" else 1.0)
             line.setPen(
                 pg.mkPen(
                     colour,

@@ -245,7 +245,9 @@ class ImageView(QWidget):
             self.show_picture(self.picture, self._contrast, self._beside)
 
     def _refit(self) -> None:
-        if not self.is_zoomed:
+        if self.is_zoomed:  # a view of another shape takes in more or less of the picture
+            self._recolour()
+        else:
             self.zoom()
 
     def _divide(self) -> None:

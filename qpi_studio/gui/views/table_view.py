@@ -41,7 +41,11 @@ class _Model(QAbstractTableModel):
             return None
         column = self.table.columns[section]
         if role == Qt.ItemDataRole.DisplayRole:
-            return f"{column.name}\n{column.unit}" if any(one.unit for one in self.table.columns) else column.name
+            return (
+                f"{column.name}\n{column.unit}"
+                if any(one.unit for one in self.table.columns)
+                else column.name.replace(" ", "\n", 1)
+            )
         return _alignment(column) if role == Qt.ItemDataRole.TextAlignmentRole else None
 
 

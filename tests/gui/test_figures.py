@@ -1,0 +1,39 @@
+"""What exported figures look like."""
+
+import io
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import qpi_studio as qs
+from qpi_studio.data.results import Plot, Series
+from qpi_studio.export.drawing import draw_plot, journal_figure
+from qpi_studio.export.figures import Drawing, render
+from qpi_studio.export.pictures import map_picture, readable
+
+
+@pytest.mark.parametrize(("size", "width_mm"), [(1e-4, 86), (0.0123, 86), (54321, 60)])
+def test_no_label_runs_off_the_page(size, width_mm):
+    values, q = size * (1 + 0.01 * np.random.default_rng(0).random((1, 32, 32))), np.linspace(-20, 20, 32)
+    picture = map_picture(qs.Cube(values, np.array([0.02]), q, q, name="Z", space="q"), 0.02)
+    png = render(Drawing(picture), qs.Figure(format="png", dpi=150, width_mm=width_mm))
+    grey = np.array(Image.open(io.BytesIO(png)).convert("L"))
+    assert grey[[0, -1]].min() == grey[:, [0, -1]].min() == 255
+
+
+def test_small_pure_numbers_get_a_power_of_ten():
+    assert readable(1.6e-4, "") == (1e6, "10⁻⁶")
+    assert readable(0.8, "") == (1, "")
+    assert readable(2e-12, "A") == (pytest.approx(1e12), "pA")
+
+
+def test_a_sample_keeps_its_colour_in_a_panel_that_lacks_another():
+    x = np.arange(2.0)
+    full, partial = (Plot("x", "y", tuple(Series(name, x, x) for name in names)) for names in ("ABC", "AC"))
+    with journal_figure(100, 50) as page:
+        colours = []
+        for axes, plot in zip(page.subplots(1, 2), (full, partial), strict=True):
+            draw_plot(axes, plot, neighbours=(partial, full))
+            colours.append({line.get_label(): line.get_color() for line in axes.lines})
+    assert colours[1].items() < colours[0].items()
