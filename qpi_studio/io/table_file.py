@@ -25,7 +25,9 @@ def is_text(start: bytes) -> bool:
 
 
 def read_text_table(path: Path, progress: Progress) -> Measurement:
-    if not (table := read_table(path, read_text(path))):
+    table = read_table(path, read_text(path))
+    # One line of words and numbers, with no headings, is a sentence or a line of a script.
+    if not table or (not table.headings and len(table.values) == 1 and np.isnan(table.values).any()):
         raise FileError(path, "this is no format that QPI Studio reads, nor text with rows of two or more numbers.")
     progress(0.5, f"Reading {path.name}")
     header = {f"Line {number}": line.strip(' \t",;|') for number, line in enumerate(table.above, start=1)}

@@ -159,3 +159,9 @@ def test_an_export_never_replaces_the_table_that_was_opened(tmp_path):
     for _ in range(2):  # an earlier export that was only browsed can be made again
         qs.save_figure(analysis, tmp_path / "figure.svg", figure)
         assert not any(seen.problem for seen in qs.browse(tmp_path))
+
+
+def test_a_script_with_a_few_numbers_is_no_table(tmp_path):
+    (tmp_path / "a.py").write_text("import numpy as np\n\nfor angle in (0, 12, 31, 45, 60):\n    print(angle)\n")
+    with pytest.raises(qs.FileError, match="no format"):
+        qs.load(tmp_path / "a.py")
