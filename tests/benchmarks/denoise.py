@@ -126,12 +126,26 @@ def trust():
     for height in (1, 1.4, 2, 30):  # the noise is 0.15 and the pattern there 0.1 to 0.15
         places = (9, 38), (9.3, 38.4)
         kept, leaked = np.transpose([cubes.lone_peak(height, w, p, symmetry=g) for w, g in conditions for p in places])
-        print(f"peak of {height / 0.2:.0f} × background: keeps {kept.min():.0%}, leaks {leaked.max():.0%} at worst")
+        print(f"wave of {height / 0.2:.0f} × background: keeps {kept.min():.0%}, leaks {leaked.max():.0%} at worst")
+    for contrast, lasting in ((3, 1), (4, 1), (4.5, 1), (5, 1), (6, 1), (3, 5), (4, 5), (5, 5)):
+        trials = [(w, g, seed) for w, g in conditions for seed in range(3)]
+        kept, leaked = np.hstack([cubes.faint_peaks(contrast, w, 8, lasting, s, symmetry=g) for w, g, s in trials])
+        print(
+            f"peak {contrast} × its surroundings in {lasting} layers: {np.sum(kept > 0.8)} of {kept.size} keep 80 %, "
+            f"the least {kept.min():.0%}; leaks {leaked.max():.0%} at worst"
+        )
+    noise = (np.random.default_rng(seed).standard_normal((8, 96, 96)) for seed in range(300))
+    false = [methods.denoise(cubes.transformed(maps, "tukey")).peak_pixels.any() for maps in noise]
+    print(f"cubes of pure noise with a false peak: {sum(false)} of {len(false)}")
     print("Bragg width over raw:", *(f"{cubes.bragg_width(w, symmetry=g):.3f}" for w, g in conditions))
     print("twofold anisotropy over raw:", *(f"{cubes.anisotropy(size):.2f}" for size in (0.1, 0.3)))
     for label, settings in (("denoised", {}), ("raw", {"method": "gaussian", "width_px": 0.01})):
         shifts = np.concatenate([cubes.ring_shifts(n, seed, **settings) for n in (1, 8, 40) for seed in range(4)])
         print(f"ring, {label}: mean {shifts.mean():+.2f}, rms {shifts.std():.2f}, worst {abs(shifts).max():.2f} px")
+        slow = np.array([cubes.ring_shifts(20, seed, span=0.02, **settings) for seed in range(4)])
+        print(
+            f"  moving by 1.92 px in all: off by {np.mean(slow[:, -1] - slow[:, 0]):+.2f}, worst {abs(slow).max():.2f} px"
+        )
 
 
 def networks():

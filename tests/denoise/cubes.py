@@ -12,17 +12,17 @@ def q_grid(shape):
     return np.ogrid[-(shape[0] // 2) : shape[0] - shape[0] // 2, -(shape[1] // 2) : shape[1] - shape[1] // 2]
 
 
-def rings(layers=8, shape=(96, 96), *, twofold=0.0, sixfold=0.0, angle=0.0, width=1.5):
-    """A dispersing ring on a weak background, round in physical q. Its radius runs from 0.22 to 0.32 of the width."""
+def rings(layers=8, shape=(96, 96), *, twofold=0.0, sixfold=0.0, angle=0.0, width=1.5, span=0.1):
+    """A ring on a weak background, round in physical q. Its radius grows from 0.22 of the width by `span`."""
     y, x = q_grid(shape)
     y = y * shape[1] / shape[0]
     theta = np.arctan2(y, x) - angle
-    offset = (np.hypot(y, x) - ring_radii(layers, shape)[:, None, None]) / width
+    offset = (np.hypot(y, x) - ring_radii(layers, shape, span)[:, None, None]) / width
     return (0.1 + 1 / (1 + offset**2)) * (1 + twofold * np.cos(2 * theta) + sixfold * np.cos(6 * theta))
 
 
-def ring_radii(layers, shape):
-    return shape[1] * np.linspace(0.22, 0.32, layers)
+def ring_radii(layers, shape, span):
+    return shape[1] * np.linspace(0.22, 0.22 + span, layers)
 
 
 def speckled(pattern, noise=0.5, seed=0):
@@ -47,8 +47,12 @@ def denoised(maps, window="none", **settings):
     return analysed(maps, window, **settings).q.values
 
 
+def transformed(maps, window="none"):
+    return qs.Recipe([qs.Fourier(window=window)]).run(qs.Cube.from_array(maps)).values
+
+
 def raw(maps, window="none"):
-    return np.abs(qs.Recipe([qs.Fourier(window=window)]).run(qs.Cube.from_array(maps)).values)
+    return np.abs(transformed(maps, window))
 
 
 def psnr(estimate, truth):
@@ -86,6 +90,29 @@ def lone_peak(height, window="none", place=(9.0, 38.0), **settings):
     return after[4, 48 + ky, 48 + kx] / measured, np.abs(leaks).max() / measured
 
 
+def faint_peaks(contrast, window="none", layers=8, lasting=1, seed=0, **settings):
+    """Like `lone_peak`, for four peaks at random between pixels, in `lasting` layers up to the middle one.
+
+    Each stands `contrast` times above the rms of its surroundings, as measured in the transform.
+    """
+    maps, rng, at = speckled(rings(layers), seed=seed), np.random.default_rng(seed), layers // 2
+    marked, places = maps.copy(), []
+    for angle, radius in ((0.3, 42), (1.0, 13), (2.2, 40), (2.6, 9)):
+        place = radius * np.array([np.sin(angle), np.cos(angle)]) + rng.uniform(-0.5, 0.5, 2)
+        places.append(pixel := tuple(48 + np.rint(place).astype(int)))
+        distance = np.hypot(*(np.indices((96, 96)) - np.reshape(pixel, (2, 1, 1))))
+        unit_wave = wave((96, 96), *place, 1)
+        for layer in marked[at + 1 - lasting : at + 1]:
+            background, peak = transformed(np.array([layer, unit_wave]), window)
+            wanted = contrast * np.sqrt(np.mean(np.abs(background[(distance > 2.5) & (distance <= 8)]) ** 2))
+            heights = np.linspace(0, 3 * wanted, 1000)
+            layer += heights[np.argmax(np.abs(background[pixel] + heights * peak[pixel]) >= wanted)] * unit_wave
+    (y, x), after = np.transpose(places), denoised(marked, window, **settings)
+    change, measured = np.abs(after - denoised(maps, window, **settings)), raw(marked, window)[at, y, x]
+    leaks = np.maximum(change[at, x, 96 - y], change[at + 1, y, x] if at + 1 < layers else 0)
+    return after[at, y, x] / measured, leaks / measured
+
+
 def bragg_width(window="tukey", **settings):
     """The rms width of a Bragg peak that lies between pixels, relative to its raw width."""
     maps = speckled(rings()) + wave((96, 96), 0.3, 40.4, 10) + wave((96, 96), 40.4, -0.3, 10)
@@ -107,12 +134,11 @@ def anisotropy(twofold=0.3, **settings):
     return ours / measured
 
 
-def ring_shifts(layers=8, seed=0, **settings):
+def ring_shifts(layers=8, seed=0, span=0.1, **settings):
     """How far the denoised ring lies from the true one in each layer, in pixels."""
     radius, shifts = np.hypot(*q_grid((96, 96))), []
-    for image, true in zip(
-        denoised(speckled(rings(layers), seed=seed), **settings), ring_radii(layers, (96, 96)), strict=True
-    ):
+    images = denoised(speckled(rings(layers, span=span), seed=seed), **settings)
+    for image, true in zip(images, ring_radii(layers, (96, 96), span), strict=True):
         near = np.abs(radius - true) < 6
 
         def line(r, height, centre, width, floor):

@@ -8,9 +8,10 @@ from hypothesis import strategies as st
 import qpi_studio as qs
 from qpi_studio.data.resources import RESOURCES
 from qpi_studio.pipeline.steps.denoise import Denoise
-from qpi_studio.science.denoise import methods, tiles
+from qpi_studio.science.denoise import faint_peaks, methods, tiles
 from qpi_studio.science.denoise.speckle import shared_speckle
 from qpi_studio.science.denoise.spectra import inverted, to_q_space
+from qpi_studio.science.denoise.surroundings import ring
 from qpi_studio.science.symmetry import symmetrizer
 from tests.denoise import cubes
 from tests.denoise.cubes import analysed, best_gaussian, denoised, psnr, raw, rings, speckled
@@ -82,6 +83,35 @@ def test_a_peak_in_one_layer_stays_where_it_is(height, window, group):
     assert leaked < 0.1
 
 
+@pytest.mark.parametrize(("window", "layers", "group"), [("none", 8, "C4v"), ("hann", 8, None), ("tukey", 1, None)])
+def test_a_peak_five_times_its_surroundings_is_kept(window, layers, group):
+    kept, leaked = cubes.faint_peaks(5, window, layers, seed=11, symmetry=group)
+    assert kept.min() > 0.8
+    assert leaked.max() < 0.1
+
+
+def test_a_peak_that_is_significant_only_over_a_few_layers_is_kept():
+    maps = np.random.default_rng(2).standard_normal((32, 64, 64)) * 64
+    maps[9:14] += cubes.wave((64, 64), 5, 20, 3)
+    result = denoised(maps)[:, 37, 52]
+    assert result[9:12] == pytest.approx(raw(maps)[9:12, 37, 52])
+    assert result[16:].max() < 1
+
+
+def test_the_threshold_for_a_peak_gives_the_stated_false_alarms():
+    rng, count = np.random.default_rng(0), ring(*faint_peaks.SURROUNDINGS_PX).shape[1]
+    contrasts = rng.exponential(size=10**6) / rng.gamma(count / 4, 4 / count, size=10**6)
+    threshold = faint_peaks.significant_contrast(20, per_speckle=4)  # ten independent pixels
+    assert 10 * np.mean(contrasts > threshold) == pytest.approx(faint_peaks.FALSE_ALARMS, rel=0.1)
+
+
+def test_bright_speckles_on_a_thin_ridge_are_no_peaks(monkeypatch):
+    values = cubes.transformed(speckled(rings(24, width=0.8), noise=0.3))
+    assert not methods.denoise(values, methods.gaussian(1)).peak_pixels.any()
+    monkeypatch.setattr(faint_peaks, "OWN_TRACE", np.inf)  # trusts every suspect
+    assert methods.denoise(values, methods.gaussian(1)).peak_pixels.any()
+
+
 def test_bragg_peaks_keep_their_width():
     assert cubes.bragg_width(symmetry="C4v") == pytest.approx(1, abs=0.07)
     assert cubes.bragg_width(method="gaussian") > 1.5
@@ -100,6 +130,10 @@ def test_twofold_anisotropy_survives_unless_a_symmetry_forbids_it():
 @pytest.mark.parametrize("layers", [1, 8])
 def test_rings_stay_in_place(layers):
     assert np.abs(cubes.ring_shifts(layers)).max() < 0.2
+
+
+def test_a_slow_dispersion_is_not_exaggerated_at_its_ends():
+    assert np.abs([cubes.ring_shifts(20, seed, span=0.02) for seed in (10, 11)]).max() < 0.2
 
 
 @pytest.mark.parametrize("scale", [1e-22, 1e-9, 1e12])

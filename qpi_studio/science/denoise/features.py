@@ -1,11 +1,13 @@
-"""What the pre-trained network sees of a layer. Changing anything here means training it again."""
+"""What the pre-trained network sees of a layer. A change beyond the slightest means training it again."""
 
 from dataclasses import dataclass
 from functools import lru_cache, partial
 
 import numpy as np
 
+from qpi_studio.data.parallel import MOST_THREADS
 from qpi_studio.data.progress import Progress, silent
+from qpi_studio.science.denoise.envelope import ROUND_PX, envelope_of
 from qpi_studio.science.denoise.speckle import noise_levels, shared_speckle
 from qpi_studio.science.denoise.spectra import (
     TINY,
@@ -60,15 +62,15 @@ class Features:
             layer /= unit
             noise, strength = noise_levels(layer[None])[0], power(layer)
             # Part of the signal counts as noise, because no sample follows the model exactly.
-            weight = np.sqrt(0.9 * noise**2 + 0.1 * strength.mean())
+            weight = np.sqrt(0.9 * noise**2 + 0.1 * strength.mean()) + TINY
             layer /= weight
             pooled += strength / (weight**2 * len(values))
             self.units[index], self.noise[index] = unit * weight, noise / weight
-            self.rms[index] = np.sqrt(strength.mean()) / weight
+            self.rms[index] = np.sqrt(strength.mean()) / weight + TINY
 
         self.speckle = shared_speckle(values, self.average, progress)
         shared, pooled = self.average(np.stack([power(self.speckle), pooled])) + TINY
-        envelope = blur(shared, 2.0)
+        envelope = envelope_of(shared, partial(progress, 1.0)) if len(values) > 1 else blur(shared, ROUND_PX)
         self._phase = np.sign(self.speckle).conj()
         self._flatten = np.sqrt(envelope) / (shared + 0.1 * envelope)
         self._smooth_flatten = np.sqrt(envelope) / blur(shared, 1.0)
@@ -79,8 +81,12 @@ class Features:
         ]
         self._facts = [np.log(len(values)) / 2 - 1, np.log(symmetry.copies), *(2 * neighbour_correlation(values))]
         # Neighbours share these. They hold no reference to `self`, which would keep the cube alive in a cycle.
-        self._projection = lru_cache(2 * REACH + 2)(partial(_projected, values, self.speckle.conj(), self.average))
-        self._magnitude = lru_cache(4)(lambda index: _rms_over_copies(values[index], symmetry.average))
+        self._projection = lru_cache(2 * REACH + 2 * MOST_THREADS)(
+            partial(_projected, values, self.speckle.conj(), self.average)
+        )
+        self._magnitude = lru_cache(2 + 2 * MOST_THREADS)(
+            lambda index: _rms_over_copies(values[index], symmetry.average)
+        )
 
     def view(self, index: int) -> View:
         layer, last = self.values[index], len(self.values) - 1

@@ -7,8 +7,9 @@ from functools import partial
 import numpy as np
 
 from qpi_studio.data.progress import Progress, part, silent
+from qpi_studio.science.denoise.faint_peaks import set_aside_faint
 from qpi_studio.science.denoise.features import REACH
-from qpi_studio.science.denoise.peaks import set_aside
+from qpi_studio.science.denoise.peaks import SURE, set_aside
 from qpi_studio.science.denoise.spectra import Symmetry, blur
 from qpi_studio.science.denoise.weights import Weights
 from qpi_studio.science.denoise.whiteness import is_white
@@ -116,8 +117,10 @@ def denoise(
         layers = live[max(chunk[0] - overlap, 0) : chunk[-1] + 1 + overlap]
         own = np.flatnonzero(np.isin(layers, np.intersect1d(live[chunk], asked))).tolist()
         work = working_copy(values, layers)
-        peaks = set_aside(work, part(share, 0.0, 0.1)) if keep_peaks else None
-        for index, image in zip(own, method(work, symmetry, own, part(share, 0.1, 1.0)), strict=True):
+        peaks = set_aside(work, part(share, 0.0, 0.1), contrast=SURE) if keep_peaks else None
+        if peaks:
+            set_aside_faint(work, peaks, symmetry, pixel_count=values.size, progress=part(share, 0.1, 0.25))
+        for index, image in zip(own, method(work, symmetry, own, part(share, 0.25, 1.0)), strict=True):
             target = result.magnitudes[np.searchsorted(asked, layers[index])]
             target[...] = symmetry.average(image[None])[0]
             if peaks:

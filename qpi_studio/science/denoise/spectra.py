@@ -68,7 +68,8 @@ def blocks(shape: tuple[int, ...], pixels: int = BLOCK_PIXELS) -> Iterator[slice
 
 def typical_magnitudes(values: np.ndarray) -> np.ndarray:
     """The mean magnitude of each layer. Squares of SI values underflow in float32, so layers are divided by it."""
-    return np.array([np.abs(layer).mean(dtype=np.float64) for layer in values], np.float32)
+    means = np.array([np.abs(layer).mean(dtype=np.float64) for layer in values], np.float32)
+    return np.maximum(means, np.finfo(np.float32).tiny)
 
 
 def neighbour_correlation(values: np.ndarray) -> np.ndarray:
@@ -79,6 +80,12 @@ def neighbour_correlation(values: np.ndarray) -> np.ndarray:
     """
     phase = np.sign(values[:: max(1, len(values) // 4)])
     return np.array([power((phase * np.roll(phase, 1, axis).conj()).mean()) for axis in (1, 2)])
+
+
+def pixels_per_speckle(layer: np.ndarray) -> float:
+    """A window, or an unfinished scan, leaves fewer independent pixels in q: 1 in 3.8 for Hann."""
+    activity = np.square(to_real_space(layer / typical_magnitudes(layer[None])[0]), dtype=float) + TINY
+    return float(np.prod([np.square(activity.mean(axis)).mean() / activity.mean() ** 2 for axis in (0, 1)]))
 
 
 def to_real_space(values: np.ndarray) -> np.ndarray:

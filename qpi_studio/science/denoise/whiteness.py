@@ -4,7 +4,7 @@ import numpy as np
 import scipy
 
 from qpi_studio.data.progress import Progress, silent
-from qpi_studio.science.denoise.spectra import power, to_real_space, typical_magnitudes
+from qpi_studio.science.denoise.spectra import pixels_per_speckle, power, typical_magnitudes
 
 TILES_PX = (4, 8, 16, 32)
 FALSE_ALARMS = 1e-4  # the chance that white noise fails any one of the tests
@@ -16,7 +16,7 @@ def is_white(values: np.ndarray, progress: Progress = silent) -> bool:
     `values` holds complex layers without sharp peaks.
     """
     pooled, likeness, previous = np.zeros(values.shape[1:]), 0.0, 0 * values[0]
-    shared = _pixels_per_speckle(values[0] / typical_magnitudes(values[:1])[0])
+    shared = pixels_per_speckle(values[0])
     for index in range(len(values)):
         progress(index / len(values))
         layer = values[index] / typical_magnitudes(values[index : index + 1])[0]
@@ -29,12 +29,6 @@ def is_white(values: np.ndarray, progress: Progress = silent) -> bool:
     scatter = np.sqrt(len(values) * shared / pooled.size)
     unrelated = scipy.special.ndtr(-abs(likeness) / scatter) > FALSE_ALARMS
     return bool(unrelated) and not _is_uneven(pooled, shared / len(values), FALSE_ALARMS)
-
-
-def _pixels_per_speckle(layer: np.ndarray) -> float:
-    """A window, or an unfinished scan, leaves fewer independent pixels in q: 1 in 3.8 for Hann."""
-    activity = np.square(to_real_space(layer), dtype=float)
-    return float(np.prod([np.square(activity.mean(axis)).mean() / activity.mean() ** 2 for axis in (0, 1)]))
 
 
 def _is_uneven(strength: np.ndarray, variance: float, chance: float) -> bool:
