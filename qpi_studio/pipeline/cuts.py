@@ -165,6 +165,10 @@ class RadialCut(Cut):
     def curve(self, step: float) -> science.Curve:
         return science.azimuthal(np.array(self.centre), self.radius, self.start_deg, self.stop_deg, step=step)
 
+    def outline(self, cube: Cube) -> np.ndarray:
+        middle = science.middle_deg(self.start_deg, self.stop_deg)  # one ray has the same line, and far fewer samples
+        return Cut.outline(self.replace(start_deg=middle, stop_deg=middle), cube)
+
 
 class Recutter:
     """Cuts again and again during a drag. An azimuthal average whose radius alone changes keeps its rings."""

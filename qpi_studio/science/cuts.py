@@ -67,6 +67,11 @@ def arc(centre: np.ndarray, radius: float, start_deg: float, stop_deg: float, *,
     return _band(position, centre + radius * outwards, outwards, width, step, step_deg)
 
 
+def middle_deg(start_deg: float, stop_deg: float) -> float:
+    """The direction that stands for a sector: its middle, or the start of a whole circle."""
+    return (start_deg + stop_deg) / 2 if abs(stop_deg - start_deg) < 360 - 1e-7 else start_deg
+
+
 def azimuthal(centre: np.ndarray, radius: float, start_deg: float, stop_deg: float, *, step: float) -> Curve:
     """The mean over a range of angles at each whole number of steps that it takes to reach `radius`."""
     span = np.radians(stop_deg - start_deg)
@@ -75,7 +80,7 @@ def azimuthal(centre: np.ndarray, radius: float, start_deg: float, stop_deg: flo
     bins = np.repeat(np.arange(position.size), around)
     turn = (np.arange(bins.size) - np.repeat(np.cumsum(around) - around, around) + 0.5) / around[bins]
     samples = centre + position[bins, None] * _direction(np.radians(start_deg) + span * turn)
-    middle = _direction(np.radians(start_deg) + (span / 2 if abs(span) < 2 * np.pi - 1e-9 else 0))
+    middle = _direction(np.radians(middle_deg(start_deg, stop_deg)))
     return Curve(position, centre + position[:, None] * middle, samples, bins, step)
 
 
@@ -100,16 +105,16 @@ def sample(values: np.ndarray, samples_px: np.ndarray, bins: np.ndarray, count: 
             else:
                 layer.take(cache_lines)  # fetched in the order of memory, the pixels come faster than ring by ring
                 totals[index] = matrix @ layer
-            if not np.isfinite(totals[index]).all():
-                pixels = np.abs(layer[used]) if np.iscomplexobj(layer) else layer[used]
-                measured = np.isfinite(pixels)
-                totals[index], weights[index] = of_used() @ np.where(measured, pixels, 0), of_used() @ measured
 
     if matrix.nnz < SHARED_ABOVE:
         fill(range(len(values)))
     else:  # while a cut is dragged the window only waits for it, so the core that is kept for the window may help
         with ThreadPoolExecutor(2) as pool:
             list(pool.map(fill, (range(first, len(values), 2) for first in (0, 1))))
+    for index in np.flatnonzero(~np.isfinite(totals).all(axis=1)):
+        pixels = np.abs(values[index].take(used)) if np.iscomplexobj(values) else values[index].take(used)
+        measured = np.isfinite(pixels)
+        totals[index], weights[index] = of_used() @ np.where(measured, pixels, 0), of_used() @ measured
     return totals / np.where(weights > 0.05, weights, np.nan)
 
 

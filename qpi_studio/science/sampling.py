@@ -48,9 +48,11 @@ def averaging_matrix(rows: np.ndarray, columns: np.ndarray, bins: np.ndarray, sh
     """A sparse (bin, pixel) matrix that averages the bilinear samples of each bin, leaving out those off the frame."""
     inside = is_inside(rows, columns, shape)
     samples = interpolation_matrix(rows[inside], columns[inside], shape)
-    bins = bins[inside]
+    bins = bins[inside].astype(np.int32)
     share = (1 / np.bincount(bins, minlength=size)[bins]).astype(np.float32)
-    return scipy.sparse.csr_array((share, (bins, np.arange(bins.size))), shape=(size, bins.size)) @ samples
+    return (
+        scipy.sparse.csr_array((share, (bins, np.arange(bins.size, dtype=np.int32))), shape=(size, bins.size)) @ samples
+    )
 
 
 @dataclass(frozen=True, eq=False)
