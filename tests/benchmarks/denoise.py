@@ -143,9 +143,7 @@ def trust():
         shifts = np.concatenate([cubes.ring_shifts(n, seed, **settings) for n in (1, 8, 40) for seed in range(4)])
         print(f"ring, {label}: mean {shifts.mean():+.2f}, rms {shifts.std():.2f}, worst {abs(shifts).max():.2f} px")
         slow = np.array([cubes.ring_shifts(20, seed, span=0.02, **settings) for seed in range(4)])
-        print(
-            f"  moving by 1.92 px in all: off by {np.mean(slow[:, -1] - slow[:, 0]):+.2f}, worst {abs(slow).max():.2f} px"
-        )
+        print(f"  moving 1.92 px: off by {np.mean(slow[:, -1] - slow[:, 0]):+.2f}, worst {abs(slow).max():.2f} px")
 
 
 def networks():

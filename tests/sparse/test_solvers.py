@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from qpi_studio.science.sparse.lasso import cross_validate_lasso, solve_lasso
 from qpi_studio.science.sparse.reconstruction import pseudoinverse
 from qpi_studio.science.sparse.sampling import OffGridSampling, multiplicity, sampling_at, to_maps, to_spectrum
-from qpi_studio.science.sparse.smoothing import Smoother, arc_average, half_plane_q, symmetry_average
+from qpi_studio.science.sparse.smoothing import Smoother, arc_average, broad_average, half_plane_q, symmetry_average
 from qpi_studio.science.sparse.spectrum import learn_spectrum
 from qpi_studio.science.sparse.validation import held_out_error, is_enough, p_value, split_folds
 from qpi_studio.science.sparse.wiener import wiener_estimate
@@ -155,3 +155,12 @@ def test_symmetry_acts_in_physical_q_on_an_oblong_map(symmetry, fold):
     kept, broken = ring * (2 + np.cos(fold * (np.angle(q) - angle))), ring * np.cos(2 * np.angle(q))
     averaged = symmetry_average(shape, pixel, symmetry, angle)((kept + broken)[None].astype(np.float32))[0]
     assert np.abs(averaged - kept).max() < 0.15
+
+
+@pytest.mark.parametrize("shape", [(96, 80), (75, 101), (9, 12), (1, 64)])
+def test_the_broad_average_is_a_gaussian_convolution(shape):
+    power = np.abs(np.fft.fft2(np.random.default_rng(0).normal(size=shape))) ** 2
+    y, x = np.ix_(*(np.fft.fftfreq(n) * n for n in shape))
+    kernel = np.exp(-(x**2 + y**2) / (2 * 6.0**2))
+    expected, half = np.fft.ifft2(np.fft.fft2(power) * np.fft.fft2(kernel / kernel.sum())).real, shape[1] // 2 + 1
+    assert broad_average(shape, 6.0)(power[None, :, :half])[0] == pytest.approx(expected[:, :half], rel=2e-3)

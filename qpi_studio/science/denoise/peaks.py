@@ -12,7 +12,7 @@ from qpi_studio.science.denoise.spectra import TINY, typical_magnitudes
 from qpi_studio.science.denoise.surroundings import around, by_direction, is_summit, ring
 
 # A peak must outshine its surroundings in every direction, or it would be a speckle on a ridge. Even speckle passes
-# LIKELY, a contrast in power, at about one pixel in ten million. Speckle on a thin, bent ridge often does, but not SURE.
+# the contrast in power LIKELY at one pixel in ten million. Speckle on a thin, bent ridge often does, but not SURE.
 LIKELY, SURE = 14.0, 50.0
 # Further searches, for pairs of peaks and for broad ones: the surroundings' inner and outer radius in pixels,
 # how many bright directions are overlooked, and the contrast.

@@ -25,7 +25,7 @@ PATCH_PX, PATCHES_AT_ONCE = 4 * MARGIN_PX, 64
 @cache
 def _precision() -> torch.dtype:
     """The network was trained in bfloat16, which is over twice as fast on a processor that has it, and else slow."""
-    abilities = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
+    abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
     is_native = best_device().type == "cpu" and torch.backends.mkldnn.is_available() and abilities.get("avx512_bf16")
     return torch.bfloat16 if is_native else torch.float32
 

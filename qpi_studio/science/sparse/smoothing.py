@@ -4,7 +4,7 @@ Every kernel leaves out its own centre. How well it predicts the centre is then 
 blend the kernels: narrow ones on a peak, long ones along a contour, wide ones where there is little signal.
 """
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Literal
 
@@ -13,7 +13,7 @@ import scipy
 
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.parallel import Tick
-from qpi_studio.science.sparse.sampling import Shape
+from qpi_studio.science.sparse.sampling import Shape, multiplicity
 from qpi_studio.science.symmetry import Group, symmetrizer
 
 Average = Callable[[np.ndarray], np.ndarray]
@@ -59,6 +59,27 @@ def arc_average(shape: Shape, pixel: Pair, step: float, width_deg: float) -> Ave
     return lambda field: (summed(field.ravel()) * norm).reshape(field.shape)
 
 
+def broad_average(shape: Shape, width: float) -> Average:
+    """A Gaussian mean over `width` q pixels, for a stack of half planes.
+
+    So wide a kernel passes only the shortest lags. Matrices of those few waves are quicker than whole transforms.
+    """
+
+    def waves(size: int, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """Rows of cosines and then of sines at the first `count` frequencies, and the share of each lag that passes."""
+        kernel = np.exp(-((np.fft.fftfreq(size) * size / width) ** 2) / 2)
+        passed = np.fft.rfft(kernel / kernel.sum()).real
+        lags = np.flatnonzero(np.abs(passed) > 1e-3)
+        phases = 2 * np.pi * np.outer(lags, np.arange(count)) / size
+        rows = np.r_[np.cos(phases), np.sin(phases)].astype(np.float32)
+        return rows, (passed * multiplicity((1, size)))[lags] / size
+
+    (along_y, passed_y), (along_x, passed_x) = waves(shape[0], shape[0]), waves(shape[1], shape[1] // 2 + 1)
+    gains = np.kron(np.eye(2), np.outer(passed_y, passed_x)).astype(np.float32)  # an even function has no cos × sin
+    to_lags = (along_x * multiplicity(shape)).T
+    return lambda fields: along_y.T @ (gains * (along_y @ (fields @ to_lags))) @ along_x
+
+
 def symmetry_average(shape: Shape, pixel: Pair, symmetry: Group | None, angle_rad: float) -> Average:
     """The mean over the copies of each q, for a stack of half planes."""
     if symmetry is None:
@@ -84,33 +105,33 @@ class Smoother:
         isotropic = symmetry == "isotropic"
         self.symmetrize = symmetry_average(shape, pixel, None if symmetry == "isotropic" else symmetry, angle_rad)
         self.round = [self._kernel(*widths) for widths in ROUND]
-        self.kernels = [] if isotropic else [*self.round, *(self._kernel(*widths) for widths in LONG)]
+        self.kernels = np.array([*self.round, *(self._kernel(*widths) for widths in LONG)])[: 0 if isotropic else None]
         self.arcs = [arc_average(shape, pixel, *widths) for widths in (CIRCLES if isotropic else ARCS)]
         self.count = len(self.kernels) + len(self.arcs)
-        self._neighbourhood = self._kernel(NEIGHBOURHOOD, NEIGHBOURHOOD, 0.0, blind=False)
+        self._neighbourhood = broad_average(shape, NEIGHBOURHOOD)
         spike = np.zeros((shape[0], shape[1] // 2 + 1), np.float32)
         spike[shape[0] // 5, shape[1] // 4] = 1
-        narrowness = np.array([np.sum(each**2) for each in self.trials(spike, np.arange(self.count))])
+        narrowness = np.sum(self.trials(spike, np.arange(self.count)) ** 2, axis=(1, 2))
         self._handicap = np.minimum(3 * narrowness, 0.04)  # added to the loss, so that near ties go to the wider kernel
 
-    def _kernel(self, along: float, across: float, angle: float, *, blind: bool = True) -> np.ndarray:
+    def _kernel(self, along: float, across: float, angle: float) -> np.ndarray:
         y, x = np.ix_(*(np.fft.fftfreq(n) * n for n in self.shape))
         u, v = x * np.cos(angle) + y * np.sin(angle), y * np.cos(angle) - x * np.sin(angle)
         weights = np.exp(-((u / along) ** 2 + (v / across) ** 2) / 2)
-        weights[0, 0] = not blind
+        weights[0, 0] = 0
         return scipy.fft.fft2(weights / (weights.sum() or 1)).real.astype(np.float32)
 
     def smooth(self, fields: np.ndarray, kernel: np.ndarray) -> np.ndarray:
         return scipy.fft.rfft2(scipy.fft.irfft2(fields, self.shape) * kernel).real
 
-    def trials(self, field: np.ndarray, wanted: np.ndarray) -> Iterator[np.ndarray]:
-        """The field under each of the wanted kernels."""
-        lags = scipy.fft.irfft2(field, self.shape)
-        for index in wanted:
-            if index < len(self.kernels):
-                yield scipy.fft.rfft2(lags * self.kernels[index]).real
-            else:
-                yield self.arcs[index - len(self.kernels)](field)
+    def trials(self, field: np.ndarray, wanted: np.ndarray) -> np.ndarray:
+        """The field under each of the wanted kernels, whose indices ascend."""
+        smoothed, plain = np.empty((len(wanted), *field.shape), np.float32), wanted[wanted < len(self.kernels)]
+        if plain.size:
+            smoothed[: plain.size] = self.smooth(field, self.kernels[plain])
+        for row, index in enumerate(wanted[plain.size :], plain.size):
+            smoothed[row] = self.arcs[index - len(self.kernels)](field)
+        return smoothed
 
     def adapt(self, powers: np.ndarray, tick: Tick) -> Smoothed:
         """The expected value of each of `powers`, which are in units of their noise floor."""
@@ -118,10 +139,9 @@ class Smoother:
         trials = np.ones((1 + self.count, *powers.shape[1:]), np.float32)  # the first is the bare floor
         for index, power in enumerate(self.symmetrize(powers)):
             tick()
-            for trial, smoothed in zip(trials[1:], self.trials(power, np.arange(self.count)), strict=True):
-                np.maximum(smoothed, 1, out=trial)
+            np.maximum(self.trials(power, np.arange(self.count)), 1, out=trials[1:])
             # The Whittle likelihood: a power is exponentially distributed about its expected value.
-            loss = np.stack([self.smooth(np.log(trial) + power / trial, self._neighbourhood) for trial in trials])
+            loss = self._neighbourhood(np.log(trials) + power / trials)
             total += loss[1:]
             loss[1:] += self._handicap[:, None, None]
             loss[0] += 0.01  # a faint, broad excess is more often real than not

@@ -96,8 +96,7 @@ def _common_direction(
         tick()
         products = smoother.symmetrize((white[first:] * white[first].conj()).real)
         for second, product in enumerate(products, first):
-            for weight, smoothed in zip(weights, smoother.trials(product, wanted), strict=True):
-                covariance[first, second] += weight * smoothed
+            np.einsum("kyx,kyx->yx", weights, smoother.trials(product, wanted), out=covariance[first, second])
         covariance[first, first] -= 0.7  # most of the noise, which speeds the iteration below
         covariance[first + 1 :, first] = covariance[first, first + 1 :]
     direction = (separate + 0.01) / (separate.max(axis=0) + 0.01)
