@@ -47,7 +47,10 @@ def test_a_comparison_names_what_it_lacks():
     with pytest.raises(qs.QpiStudioError, match="needs other samples"):
         recipe.analyse(cube).fit("Samples")
     recipe = recipe.replace(fits=[fits[0], fits[1].replace(values={"Reference": 0, "B": 9})])
-    assert "B: no cut gives a shift" in recipe.analyse(cube, inputs={"B": cube}).fit("Samples").summary()
+    assert "B:\nNo cut gives a shift" in recipe.analyse(cube, inputs={"B": cube}).fit("Samples").summary()
+    along_x, turned = (cube.replace(lattice=qs.Lattice((x, y), (-y, x), "square")) for x, y in ((9, 0), (8.5, 3)))
+    with pytest.raises(qs.QpiStudioError, match=r"B: its lattice is turned by 19°.*lattice coordinates"):
+        recipe.analyse(along_x, inputs={"B": turned}).fit("Samples")
 
 
 def test_the_tutorial_runs_from_its_files_to_its_figure(tmp_path, monkeypatch):

@@ -1,6 +1,6 @@
 """The octet model: from q1 to q7 to the Fermi surface and the gap along it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Literal
 
 import numpy as np
@@ -31,6 +31,8 @@ if TYPE_CHECKING:
 
 THRESHOLD = 4.5  # standard deviations; the best octet in pure noise stays below it
 MOST_LAYERS = 40
+# About how far the spots of simulated T-matrix patterns put all tips off the Fermi surface, and the gap off its size.
+TIP_ERROR_PX, GAP_ERROR = 0.7, 0.05
 
 
 @dataclass(frozen=True)
@@ -174,7 +176,9 @@ class OctetFit(BandSettings):
         to_pixels = np.linalg.inv(axes.matrix) / band.lattice_nm / (dx, dy)
         band, gap, score = octet.search(np.array(maps), chosen.energy, band, to_pixels, progress=part(progress, 0, 0.8))
         if score < THRESHOLD:
-            raise QpiStudioError("No octet of spots stands out from the noise.")
+            raise QpiStudioError(
+                "No octet of spots stands out from the noise. The Fermi-surface fit finds a gap in fainter patterns."
+            )
         tip, centre = octet.tips(band, gap, chosen.energy), complex(cube.x.size // 2, cube.y.size // 2)
         q = np.array([octet.wave_vector(name, tip) for name in octet.VECTORS])
         places = np.stack([q.real, q.imag], axis=-1) @ to_pixels @ [1, 1j] + centre
@@ -207,10 +211,15 @@ class OctetFit(BandSettings):
         along = np.hypot(outwards.real * errors.real, outwards.imag * errors.imag) * outwards
         points = Crossings(tips / band.lattice_nm, along / band.lattice_nm, np.zeros(tips.size))
         fitted, misfit = fit_crossings(band, points, self.limits(), pixel=max(cube.pixel) / 2)
+        # The offset of the spots from the model is much the same in every layer, so it does not average away.
+        wider = replace(points, k=points.k + TIP_ERROR_PX * max(cube.pixel) * outwards)
+        moved = fit_crossings(band, wider, self.limits(), pixel=max(cube.pixel) / 2)[0].band.parameters
+        fitted = fitted.widened(np.array([[moved[name] - fitted.band.parameters[name]] for name in fitted.free]))
         base = self.report(
             cube, fitted, points, f"Fitted through {tips.size} tips; χ² per degree of freedom is {misfit:.2g}."
         )
         gap, gap_error = octet.fit_gap(tips, errors, energy)
+        gap_error = float(np.hypot(gap_error, GAP_ERROR * gap))
         stretched = octet.fit_gap(tips * (1 + self.scale_error(cube)), errors, energy)[0]
         estimates = {"gap": Estimate(gap, gap_error, "eV", abs(stretched - gap))} | base.estimates
         return OctetReport(estimates, base.notes, base.lines, points, vectors, energy, tips, errors)

@@ -7,6 +7,7 @@ from pydantic import model_validator
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress
+from qpi_studio.pipeline.cuts import RadialCut
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits.band_report import BandReport
@@ -20,6 +21,8 @@ from qpi_studio.science.fitting.dispersion import rigid_shift, weighted_mean
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
+
+MOST_TURN_DEG = 2.0
 
 
 class CompareSamples(Fit):
@@ -76,6 +79,7 @@ class CompareSamples(Fit):
         first = self._peaks(analysis)
         for name, other in self.analyses(analysis).items():
             try:
+                self._check_directions(analysis, other)
                 band, branches = self._band(other), _branches(first, self._peaks(other), moved=other is not analysis)
             except QpiStudioError as error:
                 raise (QpiStudioError(f"{name}: {error}") if type(error) is QpiStudioError else error) from None
@@ -87,6 +91,20 @@ class CompareSamples(Fit):
             value, estimates = self._value(name, estimates, other)
             samples.append(Sample(name, value, estimates, branches, band))
         return SamplesReport(self.variable, tuple(samples))
+
+    def _check_directions(self, reference: "Analysis", sample: "Analysis") -> None:
+        """A cut along the map's axes crosses another part of the pattern in a sample that is turned."""
+        for name in self.peaks:
+            cut = reference.recipe.cut(reference.recipe.fit(name).cut_names()[0])
+            own, other = (one.magnitude(cut.space).lattice for one in (reference, sample))
+            is_whole_circle = isinstance(cut, RadialCut) and abs(cut.stop_deg - cut.start_deg) == 360
+            if own and other and cut.coordinates == "axes" and not is_whole_circle:
+                turn = abs(np.degrees(own.angle_rad - other.angle_rad))
+                if turn > MOST_TURN_DEG:
+                    raise QpiStudioError(
+                        f"its lattice is turned by {turn:.0f}° against the reference's, so {cut.name} runs in another "
+                        "direction there. Give the cut in lattice coordinates."
+                    )
 
     def _peaks(self, analysis: "Analysis") -> dict[str, PeakReport]:
         found: dict[str, PeakReport] = {}

@@ -67,12 +67,18 @@ class SamplesReport(Report):
     def summary(self) -> str:
         lines = []
         for sample in self.samples:
-            shown = [name for name in ("shift", "model_shift", "doping") if name in sample.estimates]
+            is_reference = sample is self.samples[0]
+            names = ("doping", "onset", "mass", "dirac_point", "velocity", "gap")
+            shown = [
+                name
+                for name in (*(() if is_reference else ("shift", "model_shift")), *names)
+                if name in sample.estimates
+            ]
             texts = [
                 f"{name} = {sample.estimates[name]}" for name in shown if np.isfinite(sample.estimates[name].value)
             ]
-            texts += ["no cut gives a shift"] * (len(texts) < len(shown))
-            lines.append(f"{sample.name}: {', '.join(texts)}.")
+            texts += ["No cut gives a shift."] * (len(texts) < len(shown))
+            lines += [f"{sample.name}, the reference:" if is_reference else f"{sample.name}:", *texts]
         return "\n".join(lines)
 
     def tables(self) -> dict[str, Table]:
@@ -143,7 +149,10 @@ class SamplesReport(Report):
         if "doping_ando" in self.samples[0].estimates:
             x, x_label = np.array([estimate.value for estimate in self._column("doping_ando")]), "Doping from Tc (Ando)"
         plots = {}
+        is_fitted_doping = np.array_equal(x, [estimate.value for estimate in self._column("doping")])
         for name, title in TRENDS.items():
+            if name == "luttinger_count" and is_fitted_doping:
+                continue  # it is the doping plus one
             if all(name in sample.estimates for sample in self.samples):
                 column = self._column(name)
                 factor, unit = (1e3, "meV") if column[0].unit == "eV" else (1.0, column[0].unit)

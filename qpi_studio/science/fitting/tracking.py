@@ -6,6 +6,7 @@ import numpy as np
 import scipy
 
 SCALES_PX = (1.0, 2.0, 4.0, 8.0)
+SKIRT_PX = 3  # beyond what a Bragg peak hides, its side lobes still look like ridges
 
 
 @dataclass(frozen=True)
@@ -51,6 +52,7 @@ class Ridges:
         """The `count` clearest ridges, in order of position. Fewer if there are not so many."""
         scores = scipy.ndimage.uniform_filter1d(self.score, 1 + self.score.shape[1] // 40, axis=1)
         left = np.where(_maxima(self.height), scores, 0).max(axis=0) * self.usable
+        left *= ~scipy.ndimage.binary_dilation(self.hidden, iterations=round(SKIRT_PX * self.pixel))
         samples = np.arange(left.shape[1])
         tracks: list[Track] = []
         while len(tracks) < count + 2 and left.max() > 0:
@@ -59,10 +61,15 @@ class Ridges:
             tracks.append(track := self.follow(int(layer), float(sample)))
             left[np.abs(samples - track.position[:, None]) < max(track.width, 2 * self.pixel)] = 0
         chosen: list[Track] = []
-        for track in sorted(tracks, key=lambda track: -track.strength):
+        for track in sorted(tracks, key=self._interest, reverse=True):
             if track.strength > 0 and not any(_same(track, other) for other in chosen):
                 chosen.append(track)
         return sorted(chosen[:count], key=lambda track: np.nanmean(track.position))
+
+    def _interest(self, track: Track) -> float:
+        """A ridge that stands still is more often the lattice or the set-point effect than QPI."""
+        found = track.position[np.isfinite(track.position)]
+        return track.strength / (2 if found.size > 4 and np.ptp(found) <= self.pixel else 1)
 
     def follow(self, layer: int, sample: float) -> Track:
         """The ridge nearest to a point, followed to both sides until it fades. It is all NaN if none is near."""
