@@ -18,6 +18,7 @@ if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
 RINGS = ("inner", "outer")
+LAYERS_AT_ONCE = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -108,9 +109,9 @@ class TwoRings(Fit):
         if used.sum() < 10:
             raise QpiStudioError(f"Two rings need 10 pixels of radius, and this q range has {used.sum()}.")
         radius, profiles, fits = radius[used], profiles[:, used], []
-        for layer, profile in enumerate(profiles):
-            progress(layer / len(profiles), self.title)
-            fits.append(fit_two_rings(radius, profile))
+        for start in range(0, len(profiles), LAYERS_AT_ONCE):
+            progress(start / len(profiles), self.title)
+            fits += fit_two_rings(radius, profiles[start : start + LAYERS_AT_ONCE])
         names = "position", "position_error", "fwhm", "signal_to_noise", "clear"
         numbers = {name: np.array([getattr(fit, name) for fit in fits]) for name in names}
         energy, curves = Column(q.sweep, q.energy_unit, q.energy), np.array([fit.curve(radius) for fit in fits])
