@@ -67,7 +67,7 @@ class ColourScale:
 
 def _percentiles(image: np.ndarray, contrast: Contrast, signed: bool) -> tuple[float, float]:
     # Golden-ratio steps cannot fall in step with a lattice or a row, as a fixed stride would.
-    sample = image.ravel() if image.size <= SAMPLED_PIXELS else image.flat[_scatter(image.size)]
+    sample = image.ravel() if image.size <= SAMPLED_PIXELS else image.ravel()[_scatter(image.size)]
     sample = np.sort(sample[np.isfinite(sample)])
     if not sample.size:
         return 0.0, 1.0

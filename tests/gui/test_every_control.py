@@ -95,7 +95,7 @@ def test_the_window_and_its_dialogs_explain_every_control(opened):
     dialogs = opened.findChildren(QDialog)
     assert len(dialogs) == 4
     assert not unexplained(opened) and not without_unit(opened)
-    for popup in (*dialogs, *opened.findChildren(QMenu)):
+    for popup in (*dialogs, opened.board.q.contrast_form.window()):
         popup.close()
 
 

@@ -86,6 +86,16 @@ def test_a_fit_borrows_the_place_of_the_topograph_and_nothing_else_moves(opened)
     assert board.topography.isVisible() and board.q.isVisible() and not board.fit.isVisible()
 
 
+def test_a_lone_map_stands_beside_its_cut(opened):
+    board = opened.board
+    for pane in (board.topography, board.map, board.spectrum):
+        pane.shown.trigger()
+    settle(opened)
+    assert board.q.height() == board.cut.height() > 0.8 * board.height()
+    trigger(opened, "Reset layout")
+    assert all(pane.isVisible() for pane in board.panes) and board.q.height() < 0.7 * board.height()
+
+
 def test_a_right_click_offers_the_menu_and_a_cut_can_still_be_drawn(opened):
     pane, right = opened.board.q, Qt.MouseButton.RightButton
     place = on_screen(pane.image.canvas, (-5, 5))

@@ -106,6 +106,8 @@ class Board(QWidget):
             pane.menu.setEnabled(pane in useful)
         for splitter, panes in zip(self.splitters[1:], (self.panes[:3], self.panes[3:]), strict=True):
             splitter.setVisible(not all(self._slots[pane].isHidden() for pane in panes))
+        is_pair = len(chosen) == 2 and chosen[0] in self.panes[:3] and chosen[1] in self.panes[3:]
+        self.splitters[0].setOrientation(Qt.Orientation.Horizontal if is_pair else Qt.Orientation.Vertical)
         self.energy_bar.setVisible(has_sweep := scene.energy.size > 1)
         for canvas in self._canvases:
             canvas.box.wheel_steps_energy = has_sweep and self.cut in useful

@@ -3,9 +3,9 @@
 from collections.abc import Callable
 
 import numpy as np
-from PySide6.QtCore import QPoint, Signal
+from PySide6.QtCore import QPoint, Qt, Signal
 from PySide6.QtGui import QAction, QContextMenuEvent, QCursor
-from PySide6.QtWidgets import QFrame, QMenu, QStackedLayout, QWidget, QWidgetAction
+from PySide6.QtWidgets import QFrame, QLayout, QMenu, QStackedLayout, QWidget
 
 from qpi_studio.export.pictures import Picture
 from qpi_studio.gui.forms import Form
@@ -90,14 +90,12 @@ class ImagePane(Pane):
         self.image = ImageView()
         self.add_page(self.image)
         self.contrast_form = Form(skip=() if view == "cut" else ("per_energy",))
-        self.contrast_form.setContentsMargins(10, 8, 10, 8)
-        self.contrast_form.setMinimumWidth(260)
+        self.contrast_form.setMinimumWidth(250)
         self.contrast_form.edited.connect(self._set_contrast)
-        self.contrast_form.edited.connect(self._fit_popup)
-        popup = QWidgetAction(self)
-        popup.setDefaultWidget(self.contrast_form)
-        self._contrast_menu = QMenu(self)
-        self._contrast_menu.addAction(popup)
+        self._popup = QFrame(self, Qt.WindowType.Popup)
+        self._popup.setObjectName("popup")
+        layout = column(self.contrast_form, on=self._popup, margin=10)
+        layout.setSizeConstraint(QLayout.SizeConstraint.SetFixedSize)  # follows the rows that come and go
         self.menu.addAction("Show the whole picture", self.image.canvas.box.reset.emit)
         self.image.canvas.hovered.connect(self._describe)
         self.image.canvas.box.sigRangeChangedManually.connect(self._keep_zoom)
@@ -113,8 +111,10 @@ class ImagePane(Pane):
         """Beside the picture, so that the effect can be seen."""
         self.contrast_form.show_value(self.contrast)
         self.contrast_form.show_units({"limits": self.image.picture.unit if self.image.picture else ""})
-        corner = self.rect().topLeft() - QPoint(self._contrast_menu.sizeHint().width(), 0)
-        self._contrast_menu.popup(self.mapToGlobal(corner))
+        self._popup.adjustSize()
+        corner = self.mapToGlobal(QPoint(-self._popup.width(), 0))
+        self._popup.move(max(corner.x(), self.window().x()), corner.y())
+        self._popup.show()
 
     @property
     def contrast(self) -> Contrast:
@@ -164,10 +164,6 @@ class ImagePane(Pane):
 
     def _set_contrast(self, contrast: Contrast) -> None:
         self.studio.document.look(contrasts={**self.studio.document.view.contrasts, self.view: contrast})
-
-    def _fit_popup(self) -> None:
-        """Rows come and go with the scale, and a menu measures its widget only when an action changes."""
-        self._contrast_menu.actions()[0].setText(repr(self.contrast))
 
     def _toggle_lock(self) -> None:
         scale = self.image.scale
