@@ -21,7 +21,8 @@ import qpi_studio as qs
 from qpi_studio.pipeline.simulation_presets import preset
 from qpi_studio.pipeline.sparse_plan import Plan
 from qpi_studio.pipeline.sparse_rehearsal import Rehearsal
-from qpi_studio.pipeline.steps.sparse import Reconstruct, ScarceDataWarning, Subsample
+from qpi_studio.pipeline.steps.sparse import Reconstruct, ScarceDataWarning
+from qpi_studio.pipeline.steps.subsample import Subsample
 from qpi_studio.science.sparse.lasso import cross_validate_lasso, solve_lasso
 from qpi_studio.science.sparse.patterns import random_pixels
 from qpi_studio.science.sparse.reconstruction import Layers, ripple_variance

@@ -8,7 +8,8 @@ import pytest
 import qpi_studio as qs
 from qpi_studio.pipeline.fits.sparse_rings import TwoRings
 from qpi_studio.pipeline.stage import Source
-from qpi_studio.pipeline.steps.sparse import Reconstruct, ScarceDataWarning, Subsample
+from qpi_studio.pipeline.steps.sparse import Reconstruct, ScarceDataWarning
+from qpi_studio.pipeline.steps.subsample import Subsample
 from tests.shared import CORPUS, needs_shared
 from tests.sparse.maps import cube_of, decibels, plane_waves, ring_maps, run
 

@@ -14,18 +14,18 @@ from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.report import Preview, Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import CubeStep
-from qpi_studio.pipeline.steps.denoise_report import NAMES, RAW, UNSYMMETRISED, DenoiseReport, digest, load_weights
+from qpi_studio.pipeline.steps.denoise_report import NETWORKS, DenoiseReport, Name, digest, load_weights
+from qpi_studio.pipeline.steps.denoise_scores import with_scores
+from qpi_studio.pipeline.steps.denoise_training import train_network
 from qpi_studio.pipeline.steps.fourier import CoreReport, SuppressCore
 from qpi_studio.science.denoise import methods, presets, selfsupervised
-from qpi_studio.science.denoise.heldout import Halves, residual, standard_error
+from qpi_studio.science.denoise.heldout import residual
 from qpi_studio.science.denoise.spectra import Symmetry, blur
 from qpi_studio.science.denoise.weights import Scaling
 from qpi_studio.science.fourier import core_filter
 from qpi_studio.science.symmetry import Group
 
 SMALLEST_SIDE = 4
-Name = Literal["speckle", "noise2self", "noise2noise", "gaussian"]
-NETWORKS: tuple[Name, ...] = ("noise2self", "noise2noise")
 TRAINING = ("core_px", "cap_percentile", "scaling", "augment", "train_on", "epochs", "checkpoint", "seed")
 
 
@@ -177,12 +177,12 @@ class Denoise(CubeStep):
         width, losses = selfsupervised.gaussian_width(cube.values, widths, part(progress, 0.0, 0.01))
         report = replace(report, width_px=(self.applies("width_px") and self.width_px) or width, width_losses=losses)
 
-        started, checked = 0.85 if self.trains else 0.03, 0.95 if self.trains else 0.75
+        started, checked = (0.85, 0.95) if self.trains else (0.03, 0.75)  # where the progress bar is at these points
         if self.compare == "all":
             started, checked = started / 3, checked / 3
         method, report = self._method(source, cube, report, part(progress, 0.01, started))
         result = methods.denoise(
-            cube.values, method, symmetry, keep_peaks=self._keeps_peaks, progress=part(progress, started, checked)
+            cube.values, method, symmetry, keep_peaks=self.keeps_peaks, progress=part(progress, started, checked)
         )
         notes = []
         if shared_speckle and result.is_flat:
@@ -195,7 +195,7 @@ class Denoise(CubeStep):
         report = replace(report, notes=tuple(notes))
         if self.compare != "none":
             progress(checked, "Checking", Preview(output, report))
-            report = self._scored(cube, method, report, _titled(part(progress, checked, 1.0), "Checking"))
+            report = with_scores(self, cube, method, report, _titled(part(progress, checked, 1.0), "Checking"))
         return output, report
 
     def side_by_side(self, raw: Cube, denoised: Cube, report: DenoiseReport) -> dict[str, Cube]:
@@ -211,7 +211,7 @@ class Denoise(CubeStep):
         }
 
     @property
-    def _keeps_peaks(self) -> bool:
+    def keeps_peaks(self) -> bool:
         if self.keep_peaks is not None:
             return self.keep_peaks
         if self.weights:
@@ -230,81 +230,17 @@ class Denoise(CubeStep):
             return methods.network(weights), replace(report, weights_digest=digest(weights))
         if not self.trains:
             return methods.speckle if self.method == "speckle" else methods.gaussian(report.width_px or 0), report
-        key = self.training_key(source)
-        trained = source.run.cache.get(key)
+        trained = source.run.cache.get(key := self.training_key(source))
         if trained is None or str(self.checkpoint or trained.best_epoch) not in trained.checkpoints:
             cubes = [cube, *(_checked(source.input(name).cube()) for name in self.train_on)]
             suppressed = any(isinstance(step, SuppressCore) for step in source.steps)
             step = self.replace(core_px=0) if suppressed and self.core_px is None else self
             shown = cube.layers(np.quantile(methods.live_layers(cube.values), 0.5, method="lower"))
             measurements = [(each.values, self.symmetry_of(each)) for each in cubes]
-            trained = step._trained(measurements, report, progress, shown)
+            trained = train_network(step, measurements, report, progress, shown=shown)
             source.run.cache.put(key, trained, costly=True)
         report = replace(trained, epoch=self.checkpoint or trained.best_epoch, scores={})
         return methods.network(report.weights()), report
-
-    def _trained(
-        self,
-        measurements: list[tuple[np.ndarray, Symmetry]],
-        report: DenoiseReport,
-        progress: Progress,
-        shown: Cube | None = None,
-    ) -> DenoiseReport:
-        """Train a network, and send a preview of the layer `shown` after each epoch."""
-        from qpi_studio.science.denoise.training import train  # torch takes a second to import
-
-        design, schedule = presets.preset(self.preset, sum(values.size for values, _ in measurements))
-        changes = {name: getattr(self, name) for name in ("core_px", "cap_percentile", "scaling")}
-        design = design.model_copy(update={name: value for name, value in changes.items() if value is not None})
-        schedule = replace(schedule, augment=self.augment, epochs=self.epochs or schedule.epochs)
-        pairs = self.pairs or ("symmetry" if self.symmetry else "subsets")
-        examples, design = selfsupervised.training_examples(
-            measurements,
-            "masked" if self.method == "noise2self" else pairs,
-            design,
-            keep_peaks=self._keeps_peaks,
-            progress=part(progress, 0.0, 0.03),
-        )
-        progress = part(progress, 0.03, 1.0)
-        for epoch in train(examples, design, schedule, seed=self.seed, progress=progress):
-            report = report.after(epoch, keep=self.checkpoint)
-            if shown:
-                done = epoch.number / schedule.epochs
-                layer = methods.denoise(
-                    shown.values,
-                    methods.network(epoch.weights),
-                    measurements[0][1],
-                    keep_peaks=self._keeps_peaks,
-                    progress=part(progress, done, done),
-                )
-                progress(
-                    done, f"Training, epoch {epoch.number}", Preview(shown.replace(values=layer.magnitudes), report)
-                )
-        return report
-
-    def _scored(self, cube: Cube, method: methods.Method, report: DenoiseReport, progress: Progress) -> DenoiseReport:
-        """The report with the held-out scores of this method and its rivals."""
-        halves = Halves.of(cube.values, self.symmetry_of(cube), part(progress, 0.0, 0.1))
-        if halves is None:
-            return replace(report, notes=(*report.notes, "The map is too small for a held-out score."))
-        first = halves.transforms[0]
-        width = selfsupervised.gaussian_width(first, progress=part(progress, 0.1, 0.2))[0]
-        rivals = {NAMES["gaussian"]: methods.gaussian(width), report.name: method}
-        if everything := self.compare == "all":
-            rivals[NAMES["speckle"]] = methods.speckle
-            for kind, share in zip(NETWORKS, (part(progress, 0.2, 0.5), part(progress, 0.5, 0.8)), strict=True):
-                step = self if self.trains and kind == self.method else Denoise(method=kind, symmetry=self.symmetry)
-                trained = step._trained([(first, halves.symmetry)], DenoiseReport(kind), share)
-                rivals[NAMES[kind]] = methods.network(trained.weights())
-        entries = {name: (rival, True) for name, rival in rivals.items()} | {RAW: (methods.gaussian(0), False)}
-        if self.symmetry:
-            entries[UNSYMMETRISED] = rivals[report.name], False
-        progress, tiles = part(progress, 0.8 if everything else 0.2, 1.0), {}
-        for index, (name, (entry, symmetric)) in enumerate(entries.items()):
-            share = part(progress, index / len(entries), (index + 1) / len(entries))
-            tiles[name] = halves.explained(entry, symmetric=symmetric, first_only=everything, progress=share)
-        scores = {name: (float(own.sum()), standard_error(own - tiles[report.name])) for name, own in tiles.items()}
-        return replace(report, scores=scores)
 
 
 def _checked(cube: Cube) -> Cube:

@@ -2,7 +2,7 @@
 
 import hashlib
 from dataclasses import dataclass, field, replace
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -20,6 +20,8 @@ WEIGHTS_SUFFIX = ".qpinet"
 WEIGHTS_KIND, WEIGHTS_VERSION = "denoiser", 1
 MOST_CHECKPOINTS = 24
 LEAST_SCORE = 0.002  # fitting a gain and a floor predicts about this much of pure noise
+Name = Literal["speckle", "noise2self", "noise2noise", "gaussian"]
+NETWORKS: tuple[Name, ...] = ("noise2self", "noise2noise")
 NAMES = {"speckle": "Shared speckle", "noise2self": "Noise2Self", "noise2noise": "Noise2Noise", "gaussian": "Gaussian"}
 RAW, UNSYMMETRISED = "Raw", "Without the symmetry"
 

@@ -1,7 +1,7 @@
-"""Compressed sensing: thinning a map out, and making it whole again."""
+"""Compressed sensing: making a sparse measurement whole."""
 
 import warnings
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -11,16 +11,14 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.lattice import Pair
 from qpi_studio.data.progress import Progress, part
-from qpi_studio.io.placement import ORDER
-from qpi_studio.pipeline.cache import chain
 from qpi_studio.pipeline.declared import setting
-from qpi_studio.pipeline.report import Preview, Report
+from qpi_studio.pipeline.report import Preview
 from qpi_studio.pipeline.stage import Stage
-from qpi_studio.pipeline.step import Context, CubeStep, GeometricStep
-from qpi_studio.pipeline.steps.sparse_layout import Layout
+from qpi_studio.pipeline.step import CubeStep
+from qpi_studio.pipeline.steps.sparse_layout import Layout, layout_of, registered_drift
 from qpi_studio.pipeline.steps.sparse_report import ReconstructionReport
+from qpi_studio.pipeline.steps.subsample import Subsample as Subsample
 from qpi_studio.science.sparse.joint import reconstruct_jointly
-from qpi_studio.science.sparse.patterns import random_pixels
 from qpi_studio.science.sparse.reconstruction import (
     FEWEST_POINTS,
     Reconstruction,
@@ -35,36 +33,6 @@ Method = Literal["learned", "lasso", "pseudoinverse"]
 
 class ScarceDataWarning(UserWarning):
     """No energy has enough data. It reaches scripts, to which `Recipe.run` returns no report."""
-
-
-@dataclass(frozen=True, eq=False)
-class SubsampleReport(Report):
-    kept: np.ndarray  # (y, x)
-
-    def summary(self) -> str:
-        return f"Kept {self.kept.sum():,} of {self.kept.size:,} pixels."
-
-
-class Subsample(GeometricStep):
-    """Keep a random share of the pixels, as a sparse measurement would, and blank the rest.
-
-    With the same seed, a larger share includes every smaller one.
-    """
-
-    title = "Subsample"
-    rank = 10
-
-    fraction: float = setting(0.2, "Fraction", "The share of the pixels to keep, from 0 to 1.", gt=0, le=1)
-    seed: int = setting(0, "Seed", "Another number gives another pattern.", ge=0)
-
-    def estimate(self, source: Stage) -> SubsampleReport:
-        _, ny, nx = source.layers(0).shape
-        kept = np.zeros(ny * nx, bool)
-        kept[random_pixels((ny, nx), round(self.fraction * ny * nx), seed=self.seed)] = True
-        return SubsampleReport(kept.reshape(ny, nx))
-
-    def apply(self, block: Cube, context: Context) -> Cube:
-        return block.replace(values=np.where(context.report.kept, block.values, np.float32(np.nan)))
 
 
 class Reconstruct(CubeStep):
@@ -167,11 +135,11 @@ class Reconstruct(CubeStep):
     def apply(self, source: Stage, progress: Progress) -> tuple[Cube, ReconstructionReport]:
         is_main, step = "conductance" in source.measurement.roles_of(source.role), self
         has_drift = self.register_batches or self.drift_nm is not None
-        layout = _layout(source, in_order=has_drift)
+        layout = layout_of(source, in_order=has_drift)
         if self.drift_nm is not None:
             layout = layout.without_drift(np.array(self.drift_nm))
         elif self.register_batches:
-            layout = layout.without_drift(_registered(source.channel("map"), part(progress, 0, 0.1)))
+            layout = layout.without_drift(registered_drift(source.channel("map"), part(progress, 0, 0.1)))
             progress = part(progress, 0.1, 1)
         layout = layout.windowed(q_max=self.q_max, q_step=self.q_step, q_pixels=self.q_pixels)
         notes = layout.faults()
@@ -240,23 +208,3 @@ class Reconstruct(CubeStep):
 def without_previews(progress: Progress, title: str = "") -> Progress:
     """A callback for work whose pictures are not the ones on screen. `title` replaces its messages."""
     return lambda fraction, message="", preview=None: progress(fraction, title or message)
-
-
-def _layout(source: Stage, *, in_order: bool) -> Layout:
-    if (points := source.points()) is not None:
-        return Layout.of(points, guide=source.channel("map").points())
-    if in_order and ORDER not in source.measurement.available:
-        raise QpiStudioError(
-            "Drift in time is corrected only for spectra that were taken in a scattered order. "
-            "For a grid measured row by row, use the step Correct drift."
-        )
-    return Layout.of(source.cube(), order=source.channel(ORDER).cube().values[0] if in_order else None)
-
-
-def _registered(analysed: Stage, progress: Progress) -> np.ndarray:
-    """The drift in nm. It always comes from the analysed channel, so that the others move with it."""
-    key = chain(analysed.key, "drift of the batches")
-    if (drift_nm := analysed.run.cache.get(key)) is None:
-        drift_nm = _layout(analysed, in_order=True).registered_drift(progress)
-        analysed.run.cache.put(key, drift_nm)
-    return drift_nm

@@ -9,6 +9,9 @@ from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.points import Points
 from qpi_studio.data.progress import Progress
+from qpi_studio.io.placement import ORDER
+from qpi_studio.pipeline.cache import chain
+from qpi_studio.pipeline.stage import Stage
 from qpi_studio.science.sparse.checks import strongest_alias, uncovered_share
 from qpi_studio.science.sparse.drift import drift_at
 from qpi_studio.science.sparse.grid import Grid, grid_for, q_window
@@ -112,3 +115,24 @@ class Layout:
                 raise QpiStudioError(f"{fault} Measure at random positions, or set the q range to {limit:.3g} or less.")
             notes.append(f"{fault} Features that far apart may be phantoms.")
         return notes
+
+
+def layout_of(source: Stage, *, in_order: bool) -> Layout:
+    """The points of a stage; with `in_order`, in the order in which they were measured."""
+    if (points := source.points()) is not None:
+        return Layout.of(points, guide=source.channel("map").points())
+    if in_order and ORDER not in source.measurement.available:
+        raise QpiStudioError(
+            "Drift in time is corrected only for spectra that were taken in a scattered order. "
+            "For a grid measured row by row, use the step Correct drift."
+        )
+    return Layout.of(source.cube(), order=source.channel(ORDER).cube().values[0] if in_order else None)
+
+
+def registered_drift(analysed: Stage, progress: Progress) -> np.ndarray:
+    """The drift in nm. It always comes from the analysed channel, so that the others move with it."""
+    key = chain(analysed.key, "drift of the batches")
+    if (drift_nm := analysed.run.cache.get(key)) is None:
+        drift_nm = layout_of(analysed, in_order=True).registered_drift(progress)
+        analysed.run.cache.put(key, drift_nm)
+    return drift_nm

@@ -5,10 +5,9 @@ from dataclasses import replace
 from functools import cache, partial
 
 import numpy as np
-from threadpoolctl import threadpool_limits
 
 from qpi_studio.data.lattice import Pair
-from qpi_studio.data.parallel import Tick, run_together
+from qpi_studio.data.parallel import Tick, plain_matrix_products, run_together
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.sparse import components
 from qpi_studio.science.sparse.lasso import cross_validate_lasso
@@ -59,7 +58,7 @@ def reconstruct_jointly(
     smoother = cache(partial(Smoother, pixel=pixel, symmetry=symmetry, angle_rad=angle_rad))
     usable, done = np.flatnonzero(layers.scale), 0
     blocks = components.sharing_points(np.isfinite(layers.values[usable])) if usable.size else []
-    with threadpool_limits(1):
+    with plain_matrix_products():
         for members, points in blocks:
             share = part(progress, done / usable.size, (done + members.size) / usable.size)
             _Block(layers, usable[members], points, smoother, result, share).solve(folds, seed, compare)
