@@ -33,8 +33,10 @@ def save_workspace(
 ) -> None:
     """Write the workspace. An older file of that name stays whole until the new one is.
 
-    `embed_sources` puts the raw files in too, and leaves their folders' names out; None does as the workspace was
-    opened. With `results_beside`, each costly result goes once into a file of its own, so saving again is quick.
+    `embed_sources` puts the raw files and saved networks in too, and leaves their folders' names out; None does as the
+    workspace was opened.
+
+    With `results_beside`, each costly result goes once into a file of its own, so saving again is quick.
     """
     folder, store = Path(path).absolute().parent, workspace.store
     embeds = workspace.embeds_sources if embed_sources is None else embed_sources
@@ -66,9 +68,12 @@ def save_workspace(
                 {
                     "paths": [refer(source) for source in entry.paths],
                     "inputs": {name: refer(Path(source)) for name, source in entry.recipe.inputs.items()},
+                    "files": [
+                        refer(own) if own.is_file() or not embeds else [] for own in _files_of_steps(entry.recipe)
+                    ],
                     "fingerprints": kept.fingerprints,
                     "guessed_roles": kept.guessed_roles,
-                    "recipe": entry.recipe.replace(inputs={}).record(),
+                    "recipe": entry.recipe.replace(inputs={}).with_files(lambda own: own.name).record(),
                     "view": entry.view.model_dump(mode="json"),
                     "results": {place: key for place, (key, _) in kept.results.items()},
                 }
@@ -94,8 +99,7 @@ def open_workspace(path: AnyPath, *, progress: Progress = silent) -> tuple[Works
             if not state["embeds_sources"]:
                 return sources.found(ways, path.parent)
             folder = path.with_name(f"{path.stem} sources") / str(int(ways[0]))
-            sources.unpack(file["sources"][ways[0]], folder, progress)
-            return folder / Path(ways[1]).name
+            return sources.unpack(file["sources"][ways[0]], folder, progress) / Path(ways[1]).name
 
         for saved in state["entries"]:
             entry = _entry(saved, locate)
@@ -140,8 +144,17 @@ def _fingerprints(store: Store, entry: Entry, progress: Progress = silent) -> li
 def _entry(saved: dict[str, Any], locate: Callable[[list[str]], Path]) -> Entry:
     first, *others = saved["paths"]
     inputs = {name: str(locate(ways)) for name, ways in saved["inputs"].items()}
-    recipe = Recipe.from_record(saved["recipe"]).replace(inputs=inputs)
+    files: Iterator[list[str]] = iter(saved.get("files", ()))  # the first release left their paths in the recipe
+    recipe = Recipe.from_record(saved["recipe"]).with_files(
+        lambda own: locate(ways) if (ways := next(files, [])) else own
+    )
+    recipe = recipe.replace(inputs=inputs)
     return Entry((locate(first), *map(locate, others)), recipe, ViewSettings(**saved["view"]))
+
+
+def _files_of_steps(recipe: Recipe) -> list[Path]:
+    """Such as saved networks, in the order in which `with_files` meets them."""
+    return [Path(path) for step in recipe.steps for name in step.files if (path := getattr(step, name))]
 
 
 def _is_key(text: str) -> bool:

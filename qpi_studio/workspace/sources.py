@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Iterator
+from itertools import count
 from pathlib import Path
 from typing import Any
 
@@ -51,17 +52,17 @@ def embed(group: Any, source: Path, companions: list[str], progress: Progress) -
                     )
 
 
-def unpack(group: Any, folder: Path, progress: Progress) -> None:
-    """Write embedded files into a folder. One that is there already is left alone."""
-    for data in group.values():
-        parts = [part for part in (hdf5.read_tree(data, "folder"), hdf5.read_tree(data, "name")) if part]
-        if (
-            any(Path(part).name != part or part == ".." or "\\" in part for part in parts)
-            or data.external
-            or data.is_virtual
-        ):
-            raise ValueError("an embedded file points outside its folder.")
-        if (target := folder.joinpath(*parts)).exists():
+def unpack(group: Any, folder: Path, progress: Progress) -> Path:
+    """Write embedded files into a folder, and return it. Nothing there is replaced.
+
+    If it holds other files of the same names, as from an earlier version of the workspace, the next free one is used.
+    """
+    files = {_place_of(data): data for data in group.values()}
+    folders = (folder if number == 1 else folder.with_name(f"{folder.name} ({number})") for number in count(1))
+    with naming(folder):
+        folder = next(one for one in folders if not any(_differs(one / place, data) for place, data in files.items()))
+    for place, data in files.items():
+        if (target := folder / place).exists():
             continue
         with naming(folder):
             target.parent.mkdir(parents=True, exist_ok=True)
@@ -69,3 +70,23 @@ def unpack(group: Any, folder: Path, progress: Progress) -> None:
             for start in range(0, data.id.get_storage_size(), CHUNK_BYTES):
                 progress(start / data.size, f"Unpacking {target.name}")
                 raw.write(data[start : start + CHUNK_BYTES].tobytes())
+    return folder
+
+
+def _place_of(data: Any) -> Path:
+    parts = [part for part in (hdf5.read_tree(data, "folder"), hdf5.read_tree(data, "name")) if part]
+    if (
+        any(Path(part).name != part or part == ".." or "\\" in part for part in parts)
+        or data.external
+        or data.is_virtual
+    ):
+        raise ValueError("an embedded file points outside its folder.")
+    return Path(*parts)
+
+
+def _differs(file: Path, data: Any) -> bool:
+    """By its size or its first chunk, which is quick however large it is."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as raw:
+        return file.stat().st_size != data.size or raw.read(CHUNK_BYTES) != data[:CHUNK_BYTES].tobytes()

@@ -4,6 +4,7 @@ import signal
 import subprocess
 import sys
 import time
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -101,6 +102,36 @@ def test_embedded_sources_travel_with_the_file(computed, small_grid, tmp_path):
     [source] = workspace.entries[0].paths
     assert not notes and source.is_relative_to(tmp_path) and source.read_bytes() == small_grid.read_bytes()
     np.testing.assert_array_equal(without_costly_work(workspace), computed[1])
+
+
+@pytest.mark.parametrize("embed", [True, False])
+def test_a_saved_network_travels_with_the_workspace(small_grid, tmp_path, embed):
+    (home := tmp_path / "home").mkdir()
+    network = shutil.copy(Path(__file__).parents[1] / "released" / "format-1" / "net.qpinet", home)
+    recipe = qs.Recipe([qs.Fourier(), qs.Denoise(weights=network, compare="none")])
+    expected = recipe.run(qs.load(small_grid)).values
+    qs.save_workspace(qs.Workspace().add(small_grid, recipe), home / "a.qpis", embed_sources=embed)
+    if embed:
+        assert str(home).encode() not in (home / "a.qpis").read_bytes()
+        Path(network).unlink()
+    workspace, notes = qs.open_workspace(home.rename(tmp_path / "away") / "a.qpis")
+    assert not notes
+    np.testing.assert_array_equal(workspace.analyse().q.values, expected)
+
+
+def test_a_missing_network_does_not_stop_a_save(small_grid, tmp_path):
+    recipe = qs.Recipe([qs.Fourier(), qs.Denoise(weights=str(tmp_path / "gone.qpinet"))])
+    qs.save_workspace(qs.Workspace().add(small_grid, recipe), tmp_path / "a.qpis", embed_sources=True)
+    assert qs.open_workspace(tmp_path / "a.qpis")[0].entries[0].recipe.steps[1].weights == "gone.qpinet"
+
+
+def test_files_unpacked_from_an_earlier_version_are_neither_used_nor_replaced(tmp_path):
+    opened = []
+    for value in (1.0, 2.0, 2.0):
+        np.save(tmp_path / "map.npy", np.full((4, 4), value))
+        qs.save_workspace(qs.Workspace().add(tmp_path / "map.npy"), tmp_path / "a.qpis", embed_sources=True)
+        opened += qs.open_workspace(tmp_path / "a.qpis")[0].entries[0].paths
+    assert [np.load(path).mean() for path in opened] == [1, 2, 2] and opened[1] == opened[2]
 
 
 def test_results_beside_the_file_are_written_once(computed, tmp_path):
