@@ -40,7 +40,7 @@ def integration_nodes(energies: np.ndarray, setpoint_v: float | None, broadening
     if setpoint_v is None:
         return energies
     nodes = np.union1d(energies, [0.0, setpoint_v])
-    step = max(np.ptp(nodes) / 48, 2 * broadening_ev, np.median(np.diff(energies)) if energies.size > 8 else 0)
+    step = max(np.ptp(nodes) / 48, 2 * broadening_ev)
     pieces = np.ceil(np.diff(nodes) / step - 0.01).astype(int)
     between = [np.linspace(nodes[index], nodes[index + 1], count + 1) for index, count in enumerate(pieces)]
     return np.unique(np.concatenate([nodes, *between]))
