@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from qpi_studio.cli.options import Channel
 from qpi_studio.cli.terminal import progress_bar
 from qpi_studio.data.progress import part
 from qpi_studio.io.load import load
@@ -18,7 +19,7 @@ FAULT_STATUS = 3  # 1 is an error, and 2 a mistyped command
 def check(
     file: Annotated[Path, typer.Argument(help="A grid or a scan. It may still be being written.")],
     lattice_nm: Annotated[float | None, typer.Option(help="The lattice constant in nm, if known.")] = None,
-    conductance: Annotated[str | None, typer.Option(help="The channel to check, in place of the guess.")] = None,
+    conductance: Channel = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
     strict: Annotated[bool, typer.Option("--strict", help=f"Exit with {FAULT_STATUS} if a verdict is bad.")] = False,
 ) -> None:

@@ -1,5 +1,6 @@
 """The command `qpi-studio`."""
 
+import gc
 import glob
 import io
 import sys
@@ -20,7 +21,12 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.pipeline.demo import Ready
 from qpi_studio.version import __version__
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
+)
 
 
 @app.callback(invoke_without_command=True)
@@ -66,7 +72,7 @@ COMMANDS: dict[str, Callable[..., None]] = {
     "sparse-figures": sparse_figures,
 }
 for _name, _command in COMMANDS.items():
-    app.command(_name)(_command)
+    app.command(_name, short_help=str(_command.__doc__).split(". ")[0].rstrip(".") + ".")(_command)  # never cut short
 
 
 def _expanded(word: str) -> list[str]:
@@ -74,11 +80,19 @@ def _expanded(word: str) -> list[str]:
     return (is_pattern and sorted(glob.glob(word.replace("[", "[[]")))) or [word]  # noqa: PTH207
 
 
+def _is_command(word: str) -> bool:
+    """Also a bare word that names no file, so that a mistyped command gets its error and does not open the window."""
+    is_bare = word.replace("-", "").isalpha() and not Path(word).exists()
+    return word in COMMANDS or word.startswith("-") or is_bare
+
+
 def main(arguments: Sequence[str] | None = None) -> None:
+    if arguments is None:
+        gc.freeze()  # what was imported lives for ever, and scanning it at exit takes a sixth of a short run
     words = list(sys.argv[1:] if arguments is None else arguments)
     if sys.platform == "win32":  # its shells leave wildcards to the program
         words = [name for word in words for name in _expanded(word)]
-    if not words or not (words[0] in COMMANDS or words[0].startswith("-")):
+    if not words or not _is_command(words[0]):
         words.insert(0, "open")
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):

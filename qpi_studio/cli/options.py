@@ -2,18 +2,24 @@
 
 import inspect
 from collections.abc import Callable, Mapping
-from typing import Any, get_args, get_origin
+from typing import Annotated, Any, TypeVar, get_args, get_origin
 
 import typer
 from pydantic.fields import FieldInfo
 
+from qpi_studio.data.errors import SettingsError
 from qpi_studio.pipeline.declared import Declared, choices, detail
 
 Command = Callable[..., None]
+Channel = Annotated[
+    str | None,
+    typer.Option("--channel", "--conductance", metavar="NAME", help="The channel to use. Default: dI/dV, as guessed."),
+]
+Model = TypeVar("Model", bound=Declared)
 
 
 def with_settings(model: type[Declared], *, show_defaults: bool = True) -> Callable[[Command], Command]:
-    """Replace a command's `**options` by one option for each setting. Read them with `given_settings`."""
+    """Replace a command's `**options` by one option for each setting. Read them with `from_options`."""
 
     def decorate(command: Command) -> Command:
         written = list(inspect.signature(command).parameters.values())[:-1]
@@ -26,10 +32,16 @@ def with_settings(model: type[Declared], *, show_defaults: bool = True) -> Calla
     return decorate
 
 
-def given_settings(model: type[Declared], options: Mapping[str, str | bool | None]) -> dict[str, Any]:
-    """The options that were typed. The model turns text into numbers, so that its messages are the same everywhere."""
-    fields = model.model_fields
-    return {name: _parsed(fields[name], given) for name, given in options.items() if given is not None}
+def from_options(model: type[Model], options: Mapping[str, Any], make: Callable[..., Model] | None = None) -> Model:
+    """The model, or what `make` gives, from the options that were typed. One that would have no effect is refused.
+
+    The model turns text into numbers, so that its messages are the same everywhere.
+    """
+    typed = {name: _parsed(model.model_fields[name], given) for name, given in options.items() if given is not None}
+    made = (make or model)(**typed)
+    if idle := [f"--{name.replace('_', '-')}" for name in typed if not made.applies(name)]:
+        raise SettingsError(f"With the other settings, {' and '.join(idle)} would have no effect: {made!r}")
+    return made
 
 
 def _parsed(field: FieldInfo, given: str | bool) -> Any:

@@ -21,11 +21,14 @@ Output = typer.Option("--output", "-o", help="The folder for the results.")
 
 
 def run(
-    recipe: Annotated[Path, typer.Argument(help="A .toml recipe, a ready one by name, or a workspace with its files.")],
+    recipe: Annotated[Path, typer.Argument(help=f"A .toml file, a workspace, or {', '.join(READY)}.")],
     output: Annotated[Path, Output],
     files: Annotated[list[Path] | None, typer.Argument(help="The measurements.", show_default=False)] = None,
     jobs: Annotated[int | None, typer.Option(min=1, help="Files at once. By default one for each core.")] = None,
-    memory_gb: Annotated[float | None, typer.Option(min=0.1, help="By default 70 % of what is free.")] = None,
+    memory_gb: Annotated[
+        float | None,
+        typer.Option(min=0.1, help="Fewer files run at once to fit in this. By default 70 % of what is free."),
+    ] = None,
 ) -> None:
     """Run a recipe on each file and write its exports. One bad file does not stop the others."""
     is_workspace = recipe.suffix.lower() == SUFFIX
@@ -33,6 +36,8 @@ def run(
         raise FileError(recipe, "a workspace brings its own files. Save its recipe to run that on others.")
     if not (is_workspace or files):
         raise QpiStudioError("Name at least one file to run the recipe on.")
+    if files and recipe.suffix.lower() != ".toml" and any(file.suffix.lower() == ".toml" for file in files):
+        raise QpiStudioError("The recipe comes first, and then the measurements.")
     with progress_bar(recipe.name) as progress:
         if files:
             outcomes = run_many(_recipe(recipe), files, output, jobs=jobs, memory_gb=memory_gb, progress=progress)
@@ -53,19 +58,22 @@ def follow(
 ) -> None:
     """Report on a running measurement until it is complete, and keep a recipe's exports up to date."""
     entry = Entry((file.absolute(),), _recipe(recipe) if recipe else Recipe())
+    failed = False
     with progress_bar(file.name) as progress:
         for measurement, pace in snapshots(file, interval_s=interval, patience_s=patience, progress=progress):
             print(pace, flush=True)
             if recipe:
-                _told(
-                    run_entry(
-                        entry, output, stems_of([entry])[0], progress, Store(measurements={entry.paths: measurement})
-                    )
-                )
+                store = Store(measurements={entry.paths: measurement})
+                failed = bool(_told(run_entry(entry, output, stems_of([entry])[0], progress, store)).error)
+    raise typer.Exit(1 if failed else 0)  # an early snapshot may fail for lack of data, so only the last counts
 
 
 def _recipe(path: Path) -> Recipe:
-    return ready_recipe(str(path)) if str(path) in READY and not path.is_file() else Recipe.load(path)
+    if not path.suffix and not path.is_file():
+        if str(path) not in READY:
+            raise FileError(path, f"there is no such recipe. The ready ones are {', '.join(READY)}.")
+        return ready_recipe(str(path))
+    return Recipe.load(path)
 
 
 def _run_workspace(path: Path, output: Path, progress: Progress) -> Iterable[Finished]:
@@ -80,5 +88,6 @@ def _told(one: Finished) -> Finished:
     if one.error:
         complain(one.error)
     else:
-        print(one.name, indent(f"{one.summary}\nWrote {len(one.files)} files.", "  "), sep="\n", flush=True)
+        written = f"Wrote {len(one.files)} file{'' if len(one.files) == 1 else 's'}."
+        print(one.name, indent(f"{one.summary}\n{written}", "  "), sep="\n", flush=True)
     return one

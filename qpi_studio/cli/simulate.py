@@ -1,13 +1,13 @@
 """Simulating a grid from the terminal. There is one option for each setting of `Simulation`."""
 
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
-from qpi_studio.cli.options import given_settings, with_settings
+from qpi_studio.cli.options import from_options, with_settings
 from qpi_studio.cli.terminal import progress_bar
-from qpi_studio.data.errors import SettingsError
 from qpi_studio.pipeline import simulation_presets
 from qpi_studio.pipeline.simulation import Simulation, truth_path
 
@@ -19,10 +19,7 @@ def simulate(
     **options: Any,
 ) -> None:
     """Write a simulated grid and its ground truth. A setting that is not given comes from the preset."""
-    changes = given_settings(Simulation, options)
-    simulation = simulation_presets.preset(preset, **changes)
-    if idle := [f"--{name.replace('_', '-')}" for name in changes if not simulation.applies(name)]:
-        raise SettingsError(f"With the other settings, {' and '.join(idle)} would have no effect: {simulation!r}")
+    simulation = from_options(Simulation, options, partial(simulation_presets.preset, preset))
     with progress_bar(output.name) as progress:
         simulation.write(output, progress)
     print(f"{simulation!r}\nWrote {output} and {truth_path(output)}.")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 import typer
 
-from qpi_studio.cli.options import given_settings, with_settings
+from qpi_studio.cli.options import Channel, from_options, with_settings
 from qpi_studio.cli.terminal import progress_bar
 from qpi_studio.data.errors import FileError
 from qpi_studio.data.results import Table
@@ -22,8 +22,6 @@ from qpi_studio.pipeline.sparse_plan import Plan
 from qpi_studio.pipeline.sparse_rehearsal import Rehearsal
 from qpi_studio.pipeline.steps.sparse import Reconstruct, ScarceDataWarning
 
-Channel = Annotated[str | None, typer.Option(metavar="NAME", help="The channel to use. Default: dI/dV, as guessed.")]
-
 
 @with_settings(Plan)
 def plan(
@@ -31,7 +29,7 @@ def plan(
     **options: Any,
 ) -> None:
     """Give the field, pixels and hours of a sparse measurement, and write its points in the scanner's coordinates."""
-    planned = Plan(**given_settings(Plan, options))
+    planned = from_options(Plan, options)
     if output is None:
         print(planned.summary())
         return
@@ -50,7 +48,7 @@ def rehearse(
     **options: Any,
 ) -> None:
     """Thin out a full grid and reconstruct it, to see the quality at each fraction of the pixels."""
-    rehearsal = Rehearsal(**given_settings(Rehearsal, options))
+    rehearsal = from_options(Rehearsal, options)
     if output:
         check_writable(output, figures.SUFFIXES)
     with progress_bar(file.name) as progress:
@@ -68,7 +66,7 @@ def reconstruct(
     **options: Any,
 ) -> None:
     """Make a complete cube from a sparse measurement. The verdict for each energy goes beside it as CSV."""
-    recipe = Recipe([Reconstruct(**given_settings(Reconstruct, options))])
+    recipe = Recipe([from_options(Reconstruct, options)])
     check_writable(output, (".h5",))
     if output.resolve() == file.resolve():
         raise FileError(output, "this is the measurement itself. Choose another name.")

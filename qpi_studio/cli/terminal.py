@@ -5,12 +5,15 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
 
-from qpi_studio.data.progress import Progress
+from qpi_studio.data.progress import Progress, silent
 
 
 @contextmanager
 def progress_bar(title: str) -> Iterator[Progress]:
     """A callback that draws a bar on standard error, if that is a terminal."""
+    if not sys.stderr.isatty():
+        yield silent
+        return
     import rich.console
     import rich.progress
 
@@ -21,7 +24,7 @@ def progress_bar(title: str) -> Iterator[Progress]:
         rich.progress.TimeElapsedColumn(),
     )
     console = rich.console.Console(stderr=True)
-    with rich.progress.Progress(*columns, console=console, transient=True, disable=not sys.stderr.isatty()) as bar:
+    with rich.progress.Progress(*columns, console=console, transient=True) as bar:
         task = bar.add_task(title, total=1)
 
         def show(fraction: float, message: str = "", preview: Any = None) -> None:

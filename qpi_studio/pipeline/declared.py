@@ -1,5 +1,6 @@
 """Settings declared once, from which forms, recipe files, scripts and the reference page derive."""
 
+import difflib
 import inspect
 from collections.abc import Mapping
 from typing import Any, ClassVar, Literal, Self, get_args, get_origin
@@ -62,13 +63,17 @@ class Declared(BaseModel):
     @classmethod
     def _explain(cls, error: ValidationError) -> str:
         first = error.errors()[0]
-        where = ".".join(str(item) for item in first["loc"])
+        where = ".".join(str(item) for item in first["loc"] if isinstance(item, str))
         if first["type"] == "extra_forbidden":
             return f"there is no setting {where!r}. The settings are {', '.join(cls.model_fields)}."
         if first["type"] == "value_error":
             return first["msg"].removeprefix("Value error, ")
-        given = "" if first["type"] == "missing" else f", not {first['input']!r:.60}"
-        return f"{where}: {first['msg'].lower()[0]}{first['msg'][1:]}{given}."
+        if first["type"] == "missing":
+            return (
+                f"{where}: {'too few values are given' if isinstance(first['loc'][-1], int) else 'it needs a value'}."
+            )
+        wanted = first["msg"].split(", unable to parse")[0]
+        return f"{where}: {wanted[0].lower()}{wanted[1:]}, not {first['input']!r:.60}."
 
     @model_validator(mode="before")
     @classmethod
@@ -99,7 +104,9 @@ class Declared(BaseModel):
         for name, kind in cls.kinds().items():
             if name.lower() == wanted.strip().lower():
                 return kind
-        raise SettingsError(f"There is no type {wanted!r}. Choose from {', '.join(cls.kinds())}.")
+        near = difflib.get_close_matches(wanted.strip().capitalize(), cls.kinds(), n=1, cutoff=0.7)
+        hint = f"Did you mean {near[0]}?" if near else f"Choose from {', '.join(sorted(cls.kinds()))}."
+        raise SettingsError(f"There is no type {wanted!r}. {hint}")
 
     @classmethod
     def from_record(cls, record: Mapping[str, Any]) -> Self:

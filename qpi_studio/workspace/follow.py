@@ -24,11 +24,12 @@ class Pace:
 
     def note(self, measurement: Measurement, seconds: float) -> None:
         facts: dict = dict(measurement.facts)
-        count = facts.get("measured_pixels", 0)
+        pixels = prod(facts.get("pixels", []))
+        count = facts.get("measured_pixels", 0 if measurement.grow else pixels)
         if 0 < self.measured < count:
             self._arrivals = [*self._arrivals[:1], (seconds, count)]
         is_folder = measurement.path is not None and measurement.path.is_dir()
-        self.measured, self.planned, self.trouble = count, None if is_folder else prod(facts.get("pixels", [])), ""
+        self.measured, self.planned, self.trouble = count, None if is_folder else pixels, ""
 
     @property
     def seconds_left(self) -> float | None:

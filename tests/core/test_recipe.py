@@ -194,3 +194,30 @@ def test_info_and_steps(small_grid, capsys):
     assert (info["pixels"], info["conductance"]) == ([64, 48], "LI Demod 1 X (A)")
     assert command("steps", "fourier") == 0 and "window = 'tukey'" in capsys.readouterr().out
     assert command("info", "absent.3ds") == 1 and "absent.3ds" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "message"),
+    [
+        ("-h", 0, "which channel is taken for dI/dV."),
+        ("simulte x.3ds", 2, "Did you mean 'simulate'?"),
+        ("steps denois", 1, "Did you mean Denoise?"),
+        ("run cuprat x.3ds -o out", 1, "The ready ones are cuprate, "),
+        ("run x.3ds recipe.toml -o out", 1, "The recipe comes first"),
+        ("plan --centre-nm 1", 1, "centre_nm: too few values"),
+        ("plan --spectrum-s 3 --energies 100", 1, "--energies would have no effect"),
+        ("reconstruct x.3ds -o x.h5 --lambdas 0.1", 1, "--lambdas would have no effect"),
+    ],
+)
+def test_a_slip_on_the_command_line_is_explained(words, status, message, capsys):
+    with pytest.raises(SystemExit, match=str(status)):
+        main(words.split())
+    assert message in " ".join("".join(capsys.readouterr()).split())
+
+
+def test_follow_counts_a_whole_file_and_ends_with_its_recipe_s_failure(tmp_path, capsys):
+    np.save(tmp_path / "map.npy", np.ones((8, 8)))
+    qs.Recipe([qs.Symmetrize()]).save(tmp_path / "wrong.toml")
+    with pytest.raises(SystemExit, match="1"):
+        main(["follow", str(tmp_path / "map.npy"), "--recipe", str(tmp_path / "wrong.toml"), "-o", str(tmp_path)])
+    assert "64 of 64 spectra" in capsys.readouterr().out
