@@ -45,6 +45,7 @@ def test_the_budget_sets_the_number_of_workers(small_grid, tmp_path, monkeypatch
 
 def test_a_cube_that_cannot_fit_is_refused_before_it_is_made(small_grid, monkeypatch):
     monkeypatch.setattr(memory, "CHECKED_ABOVE_BYTES", 0)
+    monkeypatch.setattr("qpi_studio.pipeline.stage.SMALL_PIXELS", 0)
     monkeypatch.setattr(memory, "free_bytes", lambda: 300_000)
     with pytest.raises(qs.QpiStudioError, match="not enough memory"):
         RECIPE.run(qs.load(small_grid))
