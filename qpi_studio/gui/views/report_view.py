@@ -48,8 +48,9 @@ class Summary(QLabel):
 
     def setText(self, text: str) -> None:
         self._plain = text
-        lines = (_RESULT.sub(r"\1<b>\2</b>", escape(line)) for line in text.splitlines() if line)
-        super().setText("".join(f'<p style="margin: 0 0 4px 0">{line}</p>' for line in lines))
+        lines = (escape(line).replace("(q scale)", "(q&nbsp;scale)") for line in text.splitlines() if line)
+        marked = (f"<b>{line}</b>" if line.endswith(":") else _RESULT.sub(r"\1<b>\2</b>", line) for line in lines)
+        super().setText("".join(f'<p style="margin: 0 0 4px 0">{line}</p>' for line in marked))
 
 
 class ReportView(QWidget):
