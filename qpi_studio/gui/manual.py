@@ -27,7 +27,7 @@ _MODULES = {
     "phase-sensitive": "defects haem phase",
     "recipes": "export_dialog exports report_export",
     "simulator": "simulate",
-    "sparse": "sparse sparse_rings",
+    "sparse": "sparse sparse_rings subsample",
 }
 
 
