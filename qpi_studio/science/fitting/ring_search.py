@@ -93,24 +93,33 @@ def find_ring(profiles: Rings, template: Isotropic, limits: Limits) -> tuple[Iso
     index = np.where(seen, np.rint(2 * (rings - grid[0])), 0).astype(int)
     needed = min(energy.size, 3)
     travel = np.abs(np.diff(rings, axis=1))
-    best = (0.0, 0, 1.0)
-    for width in WIDTHS_PX:
-        # Saturating, so that a few very bright layers cannot outvote a ring that is in all.
-        votes = 5 * np.arcsinh(_prominence(logs, pixels, 2 * width) / 5)
-        total = (votes[np.arange(energy.size), index] * seen).sum(axis=1)
-        # Layers share their speckle, so rings at the same radius are no independent witnesses.
-        witnesses = 1 + (np.minimum(travel / (2 * width), 1) * (seen[:, 1:] & seen[:, :-1])).sum(axis=1)
-        shared = _shared_part(votes)
-        layers = np.maximum(seen.sum(axis=1), 1)
-        score = total / np.sqrt(layers * (1 - shared + shared * layers / witnesses)) * (layers >= needed)
-        if score.size and score.max() > best[0]:
-            best = score.max(), int(score.argmax()), width
-    score, chosen, width = best
+
+    def best_in(logs: np.ndarray) -> tuple[float, int, float]:
+        """The score, the candidate and the width of the clearest ring."""
+        best = (0.0, 0, 1.0)
+        for width in WIDTHS_PX:
+            # Saturating, so that a few very bright layers cannot outvote a ring that is in all.
+            votes = 5 * np.arcsinh(_prominence(logs, pixels, 2 * width) / 5)
+            total = (votes[np.arange(energy.size), index] * seen).sum(axis=1)
+            # Layers share their speckle, so rings at the same radius are no independent witnesses.
+            witnesses = 1 + (np.minimum(travel / (2 * width), 1) * (seen[:, 1:] & seen[:, :-1])).sum(axis=1)
+            shared = _shared_part(votes)
+            layers = np.maximum(seen.sum(axis=1), 1)
+            score = total / np.sqrt(layers * (1 - shared + shared * layers / witnesses)) * (layers >= needed)
+            if score.size and score.max() > best[0]:
+                best = score.max(), int(score.argmax()), width
+        return best
+
+    score, chosen, width = best_in(logs)
     if score < WORTH_A_FIT:
         raise QpiStudioError(NOTHING)
-    return template.with_parameters(
-        **dict(zip(template.parameters, (edge[chosen], steepness[chosen]), strict=True))
-    ), width
+    if energy.size > 4:
+        # The set-point effect leaves a ring that stands still, and can outshine the band's. The median holds it.
+        other_score, other, other_width = best_in(logs - np.median(logs, axis=0))
+        if other_score > max(0.6 * score, 2 * WORTH_A_FIT) and travel[other].sum() > 2 * travel[chosen].sum():
+            chosen, width = other, other_width
+    found = dict(zip(template.parameters, (edge[chosen], steepness[chosen]), strict=True))
+    return template.with_parameters(**found), width
 
 
 def _shared_part(votes: np.ndarray) -> float:

@@ -14,7 +14,8 @@ from qpi_studio.science.fitting.ripples import PHASES
 
 Start = dict[str, float]
 Judge = Callable[[np.ndarray], np.ndarray]  # from a pattern to each layer's resemblance to the data
-REACH_PX = 3.0  # the search finds only the brightest radii, which lie up to this far from 2k
+# The search finds only the brightest radii. They lie up to this far from 2k, without and with the set-point effect.
+REACH_PX, FEEDBACK_REACH_PX = 3.0, 5.0
 WIDER = 1.6  # a line that is too wide still resembles the data between the shifts that are tried
 
 
@@ -22,9 +23,11 @@ def starts_by_phase(problem: RingProblem, parameters: Mapping[str, Parameter], p
     """For each phase and two widths, the band that resembles the data most."""
     usual, samples = {name: item.start for name, item in parameters.items()}, problem.samples
     judges = ((problem.width_px**-0.7, _fine_resemblance(samples)), (WIDER, samples.resemblance))
-    count = 19 if problem.width_px < 3 else 31
+    step_px = 0.35 if problem.width_px < 3 else 0.2
     return [
-        start for wider, judge in judges for _, start in _scored(problem, usual, wider, judge, PHASES, count, progress)
+        start
+        for wider, judge in judges
+        for _, start in _scored(problem, usual, wider, judge, PHASES, step_px, progress)
     ]
 
 
@@ -33,7 +36,7 @@ def starts_by_setpoint(problem: RingProblem, biases: Sequence[float], progress: 
     starts = []
     for bias in biases:
         usual = {name: item.start for name, item in problem.with_feedback(bias).items()}
-        scored = _scored(problem, usual, WIDER, problem.samples.resemblance, PHASES[::2], 7, progress)
+        scored = _scored(problem, usual, WIDER, problem.samples.resemblance, PHASES[::2], 1.0, progress)
         starts += [start | {"setpoint": bias} for _, start in sorted(scored, key=lambda pair: -pair[0])[:2]]
     return starts
 
@@ -55,13 +58,14 @@ def _scored(
     wider: float,
     judge: Judge,
     phases: Sequence[float],
-    count: int,
+    step_px: float,
     progress: Progress,
 ) -> list[tuple[float, Start]]:
-    """Judge each layer at every phase and `count` shifts of its ring; then add up the layers along every band."""
-    shifts = np.linspace(-REACH_PX, REACH_PX, count) * max(1, problem.width_px / 2)
+    """Judge each layer at every phase and shift of its ring; then add up the layers along every band."""
+    steps = round((FEEDBACK_REACH_PX if "setpoint" in usual else REACH_PX) / step_px)
+    shifts = np.arange(-steps, steps + 1) * step_px * max(1, problem.width_px / 2)
     width = {"log width": usual["log width"] + float(np.log(wider))}
-    table = np.empty((len(phases), count, problem.seen.size))
+    table = np.empty((len(phases), shifts.size, problem.seen.size))
     for row, phase in enumerate(phases):
         progress(0.0)
         table[row] = [judge(problem.model(usual | width | {"phase": phase, "shift": shift})) for shift in shifts]

@@ -24,7 +24,7 @@ REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
 FEEDBACK_ERROR_PX = 0.06  # about how far the set-point effect's nonlinear part misplaced the rings of simulations
 CLOSE = 0.04  # a minimum whose misfit is higher by this share is e times less likely
-MOST_ROUNDS = 3  # of moving to a better minimum nearby, and of moving the windows
+MOST_HOPS = 3  # to a better minimum nearby
 
 
 def fit_rings(
@@ -49,13 +49,13 @@ def fit_rings(
     """
     data = _without_spots(data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LAYERS)))
     band, width_px = find_ring(Rings(data, data.pixel), template, limits)
-    for _ in range(MOST_ROUNDS):
+    for first in (True, False, False):
         problem = RingProblem(data, band, width_px, limits, quantity)
         fits = _minima(problem, setpoint_v if quantity == "g" else 0.0, progress)
         errors = _uncertainty(problem, fits[0])
         band = band.with_parameters(**errors.fitted.band.parameters)
         # A bright ring that stands still can mislead the search, and the fit then runs out of its windows.
-        if np.abs(problem.offsets_px(band)).max() * data.pixel < problem.reach / 2:
+        if np.abs(problem.offsets_px(band)).max() * data.pixel < problem.reach / (3 if first else 2):
             break
     else:
         raise QpiStudioError("The rings follow no one band. Narrow the range of energies, or normalise the map first.")
@@ -77,12 +77,12 @@ def fit_rings(
 def _minima(problem: RingProblem, setpoint_v: float | None, progress: Progress) -> list[PatternFit]:
     """The fits that were reached with and without the set-point effect, the best first."""
 
-    def finished(parameters: dict[str, Parameter], starts: list[Start]) -> list[PatternFit]:
-        return finished_fits(problem.samples, problem.model, parameters, starts, finalists=2, progress=progress)
+    def finished(parameters: dict[str, Parameter], starts: list[Start], count: int = 2) -> list[PatternFit]:
+        return finished_fits(problem.samples, problem.model, parameters, starts, finalists=count, progress=progress)
 
     def descended(parameters: dict[str, Parameter], fits: list[PatternFit]) -> list[PatternFit]:
         fits = fits + finished(parameters, starts_by_phase(problem, parameters, progress))
-        for _ in range(MOST_ROUNDS):
+        for _ in range(MOST_HOPS):
             best = min(fits, key=_score)
             fits += finished(parameters, starts_near(problem, best.values))
             if min(map(_score, fits)) > 0.98 * _score(best):
@@ -94,7 +94,7 @@ def _minima(problem: RingProblem, setpoint_v: float | None, progress: Progress) 
     if setpoint_v or (setpoint_v is None and several):
         # Most sweeps start from the set point, and so have it at one end.
         biases = [setpoint_v] if setpoint_v else [*SETPOINTS, *filter(None, problem.data.energy[[0, -1]].tolist())]
-        rough = finished(problem.with_feedback(1.0), starts_by_setpoint(problem, biases, progress))
+        rough = finished(problem.with_feedback(1.0), starts_by_setpoint(problem, biases, progress), 3)
         fits += descended(problem.with_feedback(min(rough, key=_score).values["setpoint"]), rough)
     return sorted(fits, key=_score)
 
