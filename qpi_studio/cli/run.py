@@ -27,7 +27,7 @@ def run(
     jobs: Annotated[int | None, typer.Option(min=1, help="Files at once. By default one for each core.")] = None,
     memory_gb: Annotated[
         float | None,
-        typer.Option(min=0.1, help="Fewer files run at once to fit in this. By default 70 % of what is free."),
+        typer.Option(min=0.1, help="Limits the files at once. By default 70 % of what is free."),
     ] = None,
 ) -> None:
     """Run a recipe on each file and write its exports. One bad file does not stop the others."""

@@ -69,9 +69,7 @@ class Declared(BaseModel):
         if first["type"] == "value_error":
             return first["msg"].removeprefix("Value error, ")
         if first["type"] == "missing":
-            return (
-                f"{where}: {'too few values are given' if isinstance(first['loc'][-1], int) else 'it needs a value'}."
-            )
+            return f"{where}: {'too few values' if isinstance(first['loc'][-1], int) else 'it needs a value'}."
         wanted = first["msg"].split(", unable to parse")[0]
         return f"{where}: {wanted[0].lower()}{wanted[1:]}, not {first['input']!r:.60}."
 

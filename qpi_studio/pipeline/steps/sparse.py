@@ -168,7 +168,8 @@ class Reconstruct(CubeStep):
         def relay(fraction: float, message: str = "", preview: Any = None) -> None:
             if preview is not None:
                 ready = np.flatnonzero(np.isfinite(preview.maps[:, 0, 0]))
-                cube = layout.cube(preview.maps, inferred).layers(ready)
+                cube = layout.cube(preview.maps, inferred)
+                cube = cube if ready.size == cube.energy.size else cube.layers(ready)
                 preview = Preview(cube, replace(report(preview), done=False)) if ready.size else None
             progress(fraction, message, preview)
 

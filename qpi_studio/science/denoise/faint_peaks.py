@@ -105,8 +105,11 @@ def _ridges(
     """For each layer in `found`, two rows: the trial's magnitude at each suspect, and its rms round each."""
     from qpi_studio.science.denoise.pretrained import PATCH_PX, patches  # torch takes a second to import
 
-    trial, shape, places, copies = values.copy(), values.shape[1:], {}, []
+    trial, shape, places, copies = np.empty_like(values), values.shape[1:], {}, []
     is_paired = is_centrosymmetric(np.abs(values[0]))
+    for index, layer in enumerate(values):
+        progress(0.0)
+        trial[index] = layer
     for index, suspects in found.items():
         trial[index][suspects.pixels] *= suspects.damping
         own = np.ravel_multi_index((suspects.y, suspects.x), shape)

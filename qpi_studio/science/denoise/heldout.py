@@ -35,8 +35,9 @@ class Halves:
         """Split the measured area across its longer side. None if it is too small."""
         live = live_layers(values)
         count = min(live.size, MOST_LAYERS, max(1, MOST_PIXELS // values[0].size))
-        work = working_copy(values, live[np.linspace(0, live.size - 1, count).round().astype(int)])
+        work = working_copy(values, live[np.linspace(0, live.size - 1, count).round().astype(int)], progress)
         maps = to_real_space(work / typical_magnitudes(work)[:, None, None])
+        progress(0.0)
         activity = np.abs(maps).sum(axis=0)
         rows, columns = measured_box(activity > 1e-4 * activity.mean())
         maps = maps[:, rows, columns]

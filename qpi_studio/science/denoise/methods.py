@@ -75,11 +75,12 @@ def live_layers(values: np.ndarray) -> np.ndarray:
     return np.flatnonzero([any((np.isfinite(row) & (row != 0)).any() for row in layer) for layer in values])
 
 
-def working_copy(values: np.ndarray, layers: np.ndarray) -> np.ndarray:
+def working_copy(values: np.ndarray, layers: np.ndarray, progress: Progress = silent) -> np.ndarray:
     """Some layers, with zero in place of any pixel that is not finite."""
-    copy = values[layers]
-    for layer in copy:
-        layer[~np.isfinite(layer)] = 0
+    copy = np.empty((len(layers), *values.shape[1:]), values.dtype)
+    for target, index in zip(copy, layers.tolist(), strict=True):
+        progress(0.0)
+        target[...] = np.where(np.isfinite(values[index]), values[index], 0)
     return copy
 
 
@@ -116,7 +117,7 @@ def denoise(
         overlap = min(REACH, size // 4)
         layers = live[max(chunk[0] - overlap, 0) : chunk[-1] + 1 + overlap]
         own = np.flatnonzero(np.isin(layers, np.intersect1d(live[chunk], asked))).tolist()
-        work = working_copy(values, layers)
+        work = working_copy(values, layers, share)
         peaks = set_aside(work, part(share, 0.0, 0.1), contrast=SURE) if keep_peaks else None
         if peaks:
             set_aside_faint(work, peaks, symmetry, pixel_count=values.size, progress=part(share, 0.1, 0.25))

@@ -22,6 +22,8 @@ GROUP_VALUES = 2**27  # bounds a group's covariance at every q to 256 MB
 HELD_OUT = 2000  # points that suffice for choices, and for the verdict on a clear signal
 FOLD_WORK = 3e6  # pixels × components that further folds may cost, which is a few seconds
 ROUND_WORK = 3e7  # likewise for rounds beyond the fourth, which gain little
+LAYERS_AT_ONCE = 8
+MESSAGE = "Reconstructing all energies together"
 
 
 def reconstruct_jointly(
@@ -122,16 +124,15 @@ class _Block:
             preview = None
             if done.mean() > shown + 0.08:
                 shown, ready = float(done.mean()), basis**2 @ (done > 0) > 0.9 * np.sum(basis**2, axis=1)
-                preview = self._preview(self.members[ready], np.tensordot(basis[ready], maps, 1))
-            self.progress(0.05 + 0.95 * float(done.mean()), "Reconstructing all energies together", preview)
+                preview = self._preview(self.members[ready], basis[ready], maps, 0.05 + 0.95 * shown)
+            self.progress(0.05 + 0.95 * float(done.mean()), MESSAGE, preview)
 
         run_together([*(partial(solve_group, group) for group in groups), *[solve_lasso] * compare], watch)
         guesses = basis @ predicted
         faded = trust(self.measured, guesses).astype(np.float32)[:, None] * basis
-        for index, weights, measured, guess in zip(self.members, faded, self.measured, guesses, strict=True):
-            self.progress(1.0, "Reconstructing all energies together")
+        for index, measured, guess in zip(self.members, self.measured, guesses, strict=True):
             self.result.score(index, measured, guess)
-            self.result.maps[index] = self.layers.restored(index, np.tensordot(weights, maps, 1))
+        self._fill(self.result.maps, self.members, faded, maps, 1.0)
 
     def _leading(self, folds: list[np.ndarray], points: float, component_count: float) -> list[np.ndarray]:
         """As many folds as hold out this many points, if they are affordable, and at least one."""
@@ -142,11 +143,21 @@ class _Block:
         ny, nx = self.sampling.shape
         return to_maps(signal, canvas.shape)[:, :ny, :nx]
 
-    def _preview(self, indices: np.ndarray, images: np.ndarray) -> Reconstruction:
-        maps = self.result.maps.copy()
-        for index, image in zip(indices, images, strict=True):
-            maps[index] = self.layers.restored(index, image)
-        return replace(self.result, maps=maps)
+    def _fill(self, target: np.ndarray, indices: np.ndarray, basis: np.ndarray, maps: np.ndarray, done: float) -> None:
+        """Write the layers that `basis` mixes from the components' maps, a few at a time."""
+        for start in range(0, len(indices), LAYERS_AT_ONCE):
+            self.progress(done, MESSAGE)
+            images = basis[start : start + LAYERS_AT_ONCE] @ maps.reshape(len(maps), -1)  # np.dot would hold the GIL
+            for index, image in zip(indices[start:], images, strict=False):
+                target[index] = self.layers.restored(index, image.reshape(target.shape[1:]))
+
+    def _preview(self, indices: np.ndarray, basis: np.ndarray, maps: np.ndarray, done: float) -> Reconstruction:
+        shown = np.empty_like(self.result.maps)
+        for index in np.setdiff1d(np.arange(len(shown)), indices):
+            self.progress(done, MESSAGE)
+            shown[index] = self.result.maps[index]
+        self._fill(shown, indices, basis, maps, done)
+        return replace(self.result, maps=shown)
 
     def _choose_edges(self, folds: Sequence[np.ndarray]) -> tuple[Sampling, float]:
         """Pad the map, unless its clearest layer is predicted better with opposite edges joined. Also its error."""
@@ -157,7 +168,7 @@ class _Block:
         def error(canvas: Sampling) -> float:
             def show(rounds: int, signal: np.ndarray) -> None:
                 if rounds == FEWEST_ROUNDS and canvas is not self.sampling:
-                    preview = self._preview(self.members[clearest], self._maps(signal, canvas))
+                    preview = self._preview(self.members[clearest], np.ones((1, 1)), self._maps(signal, canvas), 0.0)
                     self.progress(0.0, "Learning the spectrum", preview)
 
             layer, smoother = self.values[clearest], self.smoother(canvas.shape)
