@@ -61,9 +61,10 @@ from qpi_studio.pipeline.steps.modulation import FourierFilter, Modulation
 from qpi_studio.pipeline.steps.normalize import Normalize
 from qpi_studio.pipeline.steps.phase import Antisymmetrize, PhaseReference
 from qpi_studio.pipeline.steps.rows import RepairRows
-from qpi_studio.pipeline.steps.sparse import Reconstruct, Subsample
+from qpi_studio.pipeline.steps.sparse import Reconstruct
 from qpi_studio.pipeline.steps.spikes import RemoveSpikes
 from qpi_studio.pipeline.steps.strain import Strain
+from qpi_studio.pipeline.steps.subsample import Subsample
 from qpi_studio.pipeline.steps.sweeps import AverageSweeps
 from qpi_studio.version import __version__
 from qpi_studio.workspace.file import open_workspace, save_workspace

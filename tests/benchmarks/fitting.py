@@ -1,18 +1,30 @@
 """Speed and accuracy of the fits: `python -m tests.benchmarks.fitting`.
 
 With no option it times the fits. `--accuracy N` fits N disorder realisations of each simulated case,
-`--coverage N` N of one surface state and one cuprate, `--denoised N` the denoised values themselves, and
-`--shift N` N pairs of samples.
+`--coverage N` N of one surface state and one cuprate, `--denoised N` the denoised values themselves,
+`--random N` N grids of each kind with random settings, as dI/dV and normalised, and `--shift N` N pairs of samples.
 """
 
 import argparse
+import tempfile
 import time
+from pathlib import Path
 
 import numpy as np
 
 import qpi_studio as qs
 from tests.fitting import toys
-from tests.fitting.cases import CUPRATES, MASS, ONSET, SURFACES, silver_ring, simulated_cuprate, toy_cuprate
+from tests.fitting.cases import (
+    CUPRATES,
+    MASS,
+    ONSET,
+    SURFACES,
+    random_cuprate,
+    random_surface,
+    silver_ring,
+    simulated_cuprate,
+    toy_cuprate,
+)
 from tests.shared import CORPUS
 
 RAW = qs.Recipe([qs.Fourier()])
@@ -60,33 +72,58 @@ def show(label, names, rows):
     for name, (miss, error) in zip(names, np.moveaxis(rows, 0, -1), strict=True):
         rms, covered = np.sqrt(np.mean(miss**2)), np.mean(np.abs(miss) < error)
         parts.append(
-            f"{name}: mean {miss.mean():+.2f}, rms {rms:.2f}, worst {np.abs(miss).max():.2f}, covered {covered:.0%}"
+            f"{name}: mean {miss.mean():+.2f}, median {np.median(np.abs(miss)):.2f}, rms {rms:.2f}, "
+            f"worst {np.abs(miss).max():.2f} or {np.abs(miss / error).max():.1f} errors, covered {covered:.0%}"
         )
     print(f"{label:38} n={len(rows):<4}", " | ".join(parts), flush=True)
 
 
-def surface_misses(make, seed, recipe, **settings):
-    fit = qs.fit_band(recipe.run(make(seed)), **settings)
-    mass, onset = fit["mass"], fit["onset"]
-    return [np.array([mass.value - MASS, mass.error]) * 100 / MASS, np.array([onset.value - ONSET, onset.error]) * 1e3]
+def missed(estimate, truth, factor):
+    return factor * np.array([estimate.value - truth, estimate.error])
+
+
+def surface_misses(q, mass=MASS, onset=ONSET, **settings):
+    fit = qs.fit_band(q, **settings)
+    return [missed(fit["mass"], mass, 100 / mass), missed(fit["onset"], onset, 1e3)]
+
+
+def cuprate_misses(q, e0, **settings):
+    return [missed(qs.fit_fermi_surface(q, **settings)["doping"], toys.bi2201_doping(e0), 1e3)]
 
 
 def study(count, surfaces, cuprates, recipe, first_seed=FIRST_SEED, **settings):
     seeds, pooled = range(first_seed, first_seed + count), []
     for label in surfaces:
-        pooled += (rows := [surface_misses(SURFACES[label], seed, recipe, **settings) for seed in seeds])
+        pooled += (rows := [surface_misses(recipe.run(SURFACES[label](seed)), **settings) for seed in seeds])
         show(label, ("mass %", "onset meV"), rows)
     show("All surface states", ("mass %", "onset meV"), pooled)
     pooled = []
     for label in cuprates:
         e0, make = CUPRATES[label]
-        truth, fits = (
-            toys.bi2201_doping(e0),
-            (qs.fit_fermi_surface(recipe.run(make(seed)), **settings) for seed in seeds),
-        )
-        pooled += (rows := [[1e3 * np.array([fit["doping"].value - truth, fit["doping"].error])] for fit in fits])
+        pooled += (rows := [cuprate_misses(recipe.run(make(seed)), e0, **settings) for seed in seeds])
         show(label, ("doping × 1000",), rows)
     show("All cuprates", ("doping × 1000",), pooled)
+
+
+def random_grids(count, folder):
+    """From the file on, as a user would."""
+    rows = {}
+    for seed in range(FIRST_SEED, FIRST_SEED + count):
+        surface, cuprate = random_surface(seed), random_cuprate(seed)
+        for simulation, kinds, lattice in ((surface, "gN", []), (cuprate, "gNZ", [qs.FindLattice()])):
+            grid = qs.load(simulation.write(folder / f"{simulation.band}{seed}.3ds"))
+            for kind in kinds:
+                q = qs.Recipe([*lattice, qs.Normalize(kind=kind), qs.Fourier()]).run(grid)
+                found = rows.setdefault((simulation.band, kind), [])
+                try:
+                    if lattice:
+                        found.append(cuprate_misses(q, cuprate.e0_ev))
+                    else:
+                        found.append(surface_misses(q, surface.mass, surface.onset_ev))
+                except qs.QpiStudioError as error:
+                    print(f"{simulation.band} {seed}, {kind}: {error}")
+    for (band, kind), found in rows.items():
+        show(f"{band}, {kind}", ("mass %", "onset meV") if band == "parabola" else ("doping × 1000",), found)
 
 
 def shifts(count):
@@ -113,15 +150,13 @@ def shifts(count):
             reference, other = (make(seed + index) for index, make in enumerate(makers))
             reference, other = (cube.replace(lattice=cube.lattice or lattice) for cube in (reference, other))
             found = recipe.analyse(reference, inputs={"other": other}).fit("Samples")["other"]
-            rows.append(
-                [1e3 * np.array([found[name].value - truth, found[name].error]) for name in ("shift", "model_shift")]
-            )
+            rows.append([missed(found[name], truth, 1e3) for name in ("shift", "model_shift")])
         show(label, ("from peaks, meV", "from the bands, meV"), rows)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    for option in ("accuracy", "coverage", "denoised", "shift"):
+    for option in ("accuracy", "coverage", "denoised", "random", "shift"):
         parser.add_argument(f"--{option}", type=int, metavar="N")
     options = parser.parse_args()
     if options.accuracy:
@@ -132,6 +167,9 @@ if __name__ == "__main__":
         )
     if options.denoised:
         study(options.denoised, SURFACES, CUPRATES, DENOISED, use_denoised=True)
+    if options.random:
+        with tempfile.TemporaryDirectory() as scratch:
+            random_grids(options.random, Path(scratch))
     if options.shift:
         shifts(options.shift)
     if not any(vars(options).values()):

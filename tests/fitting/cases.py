@@ -78,6 +78,52 @@ CUPRATES = {
 }
 
 
+def random_surface(seed):
+    """A surface state with its band, frame, sweep, set point, defects and noise all drawn at random."""
+    rng = np.random.default_rng(seed)
+    mass, onset = [(0.4, -0.063), (0.4, -0.063), (0.26, -0.12), (0.41, -0.435)][rng.integers(4)]
+    first, last = onset + rng.choice([-0.02, 0.03]), rng.choice([0.16, 0.3])
+    pixels, k = int(rng.choice([128, 192, 256])), np.sqrt(mass * (last - onset) / toys.HBAR2_2M)
+    pixel_nm = np.pi / (2 * k) / rng.uniform(1.2, 2.5)
+    return qs.simulation_preset(
+        "surface-state",
+        mass=mass,
+        onset_ev=onset,
+        pixels=pixels,
+        pixel_nm=pixel_nm,
+        first_v=first,
+        last_v=last,
+        layers=int(rng.choice([7, 13, 21])),
+        setpoint_v=rng.choice([-0.2, -0.08, -0.05, -0.04, -0.03, -0.02, 0.02, 0.05, 0.1, first, last]),
+        defect_percent=87 * rng.uniform(20, 80) * (0.289 / pixels / pixel_nm) ** 2,
+        phase_deg=rng.choice([-1, 1]) * rng.uniform(10, 80),
+        broadening_ev=rng.choice([0.003, 0.006, 0.012]),
+        noise=rng.choice([0.2, 0.5, 1.0]),
+        seed=seed,
+    )
+
+
+def random_cuprate(seed):
+    """Bi2201, 96 cells wide, with its filling, gap, angle, set point and scattering phase drawn at random."""
+    rng = np.random.default_rng(seed)
+    return qs.Simulation(
+        e0_ev=rng.uniform(-0.25, -0.18),
+        gap_ev=rng.choice([0, 0, 0.02]),
+        angle_deg=rng.uniform(0, 40),
+        setpoint_v=rng.choice([-0.1, -0.05, 0.03, 0.05, 0.1, 0.2]),
+        phase_deg=rng.choice([-1, 1]) * rng.uniform(10, 70),
+        pixels=256,
+        pixel_nm=96 * A_NM / 256,
+        first_v=-0.05,
+        last_v=0.05,
+        layers=21,
+        broadening_ev=0.005,
+        atoms=0.05,
+        noise=0.4,
+        seed=seed,
+    )
+
+
 def silver_ring(path, window="tukey", shape="lorentzian"):
     """The peak fit of the standing waves on the bare terrace of scan_standing_waves_up.sxm."""
     steps = [qs.Crop(y_nm=(8.59, 20)), qs.Level(), qs.Fourier(window=window)]
