@@ -190,11 +190,10 @@ def ranking():
         f"mean {np.mean(correlations):.2f}, least {min(correlations):.2f}; same winner {sum(winners)} of {len(cases)}"
     )
     fese = qs.load(CORPUS / "scan_fese_qpi_didv_atomic.sxm")
-    report = qs.Recipe([qs.CorrectDrift(), qs.Fourier(), qs.Denoise(compare="all")]).analyse(fese).last.report
-    print(
-        "FeSe:", *(f"{name} {100 * score:.2f} ± {100 * error:.2f} %;" for name, (score, error) in report.scores.items())
-    )
-    print(report.verdict())
+    for compare in ("all", "gaussian"):  # the first predicts one half only
+        report = qs.Recipe([qs.CorrectDrift(), qs.Fourier(), qs.Denoise(compare=compare)]).analyse(fese).last.report
+        scores = (f"{name} {100 * score:.2f} ± {100 * error:.2f} %;" for name, (score, error) in report.scores.items())
+        print("FeSe:", *scores, report.verdict())
 
 
 def paper():

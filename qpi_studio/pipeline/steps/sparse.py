@@ -17,7 +17,6 @@ from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import CubeStep
 from qpi_studio.pipeline.steps.sparse_layout import Layout, layout_of, registered_drift
 from qpi_studio.pipeline.steps.sparse_report import ReconstructionReport
-from qpi_studio.pipeline.steps.subsample import Subsample as Subsample
 from qpi_studio.science.sparse.joint import reconstruct_jointly
 from qpi_studio.science.sparse.reconstruction import (
     FEWEST_POINTS,
