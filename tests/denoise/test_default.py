@@ -98,6 +98,12 @@ def test_a_peak_that_is_significant_only_over_a_few_layers_is_kept():
     assert result[16:].max() < 1
 
 
+def test_a_peak_that_drift_has_drawn_out_is_kept():
+    maps = np.random.default_rng(3).standard_normal((1, 96, 96)) * 96
+    maps += sum(cubes.wave((96, 96), 20 + dy, 30, height) for dy, height in enumerate([5, 6, 7, 6, 5], start=-2))
+    assert denoised(maps).max() == pytest.approx(raw(maps).max())
+
+
 def test_the_threshold_for_a_peak_gives_the_stated_false_alarms():
     rng, count = np.random.default_rng(0), ring(*faint_peaks.SURROUNDINGS_PX).shape[1]
     contrasts = rng.exponential(size=10**6) / rng.gamma(count / 4, 4 / count, size=10**6)

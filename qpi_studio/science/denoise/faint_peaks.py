@@ -13,7 +13,7 @@ import numpy as np
 
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.science.denoise.layerwise import each_layer
-from qpi_studio.science.denoise.peaks import SKIRT, Peaks, strength_of
+from qpi_studio.science.denoise.peaks import LIKELY, SKIRT, Peaks, strength_of
 from qpi_studio.science.denoise.spectra import TINY, Symmetry, box, opposite, pixels_per_speckle
 from qpi_studio.science.denoise.surroundings import around, by_direction, in_ring, is_summit, ring
 from qpi_studio.science.denoise.tiles import is_centrosymmetric
@@ -66,8 +66,9 @@ def _peaks_in(
     )
     found = {index: suspects for index, suspects in enumerate(each) if suspects.y.size}
     ridges = _ridges(values, symmetry, found, part(progress, 0.1, 1.0)) if found else []
-    for (index, suspects), (here, nearby) in zip(found.items(), ridges, strict=True):
+    for (index, suspects), (here, nearby, beyond) in zip(found.items(), ridges, strict=True):
         background = np.abs(values[index, suspects.y, suspects.x]) / np.sqrt(suspects.contrast)
+        here = np.where(suspects.is_likely, np.minimum(here, beyond), here)  # its own skirt is no ridge
         expected = 1 + (here / background) ** 2 - (nearby / background) ** 2 - OWN_TRACE
         if (taken := suspects.skirt & (suspects.contrast > contrast * expected)[:, None]).any():
             on_peak = np.zeros(values.shape[1:], bool)
@@ -82,6 +83,7 @@ class _Suspects:
     y: np.ndarray
     x: np.ndarray
     contrast: np.ndarray  # in power, over the mean of the surroundings
+    is_likely: np.ndarray  # so strong that only a ridge that runs on can explain it, and no small spot
     pixels: tuple[np.ndarray, np.ndarray]
     skirt: np.ndarray  # which of the pixels belong to it
     damping: np.ndarray  # the factor that turns it down
@@ -96,13 +98,13 @@ class _Suspects:
         pixels = around(strength.shape, y, x, ring(0, 1.5))
         skirt = strength[pixels] > SKIRT * level[:, None]
         damping = np.where(skirt, np.sqrt(BRIGHT_SPECKLE * ridge / strength[y, x])[:, None], 1)
-        return cls(y, x, strength[y, x] / level, pixels, skirt, damping)
+        return cls(y, x, strength[y, x] / level, strength[y, x] > LIKELY * ridge, pixels, skirt, damping)
 
 
 def _ridges(
     values: np.ndarray, symmetry: Symmetry, found: dict[int, _Suspects], progress: Progress
 ) -> list[np.ndarray]:
-    """For each layer in `found`, two rows: the trial's magnitude at each suspect, and its rms round each."""
+    """For each layer in `found`, three rows: the trial's magnitude at each suspect, round it, and further on."""
     from qpi_studio.science.denoise.pretrained import PATCH_PX, patches  # torch takes a second to import
 
     trial, shape, places, copies = np.empty_like(values), values.shape[1:], {}, []
@@ -117,8 +119,14 @@ def _ridges(
         judged, copy = np.unique(np.minimum(own, partner) if is_paired else own, return_inverse=True)
         places[index] = np.transpose(np.unravel_index(judged, shape))
         copies.append(copy)
-    middle, (y, x) = PATCH_PX // 2, PATCH_PX // 2 + ring(*SURROUNDINGS_PX)
+    denoised = patches(trial, symmetry, places, progress)
     return [
-        np.array([squares[copy, middle, middle], np.sqrt(np.square(squares[:, y, x], dtype=float).mean(1))[copy]])
-        for squares, copy in zip(patches(trial, symmetry, places, progress), copies, strict=True)
+        _levels(squares.astype(float), PATCH_PX // 2)[:, copy] for squares, copy in zip(denoised, copies, strict=True)
     ]
+
+
+def _levels(squares: np.ndarray, middle: int) -> np.ndarray:
+    """Of each square: the middle, the rms of its surroundings, and the brightest of their outer half."""
+    (y, x), (far_y, far_x) = middle + ring(*SURROUNDINGS_PX), middle + ring(SURROUNDINGS_PX[1] / 2, SURROUNDINGS_PX[1])
+    nearby = np.sqrt(np.mean(squares[:, y, x] ** 2, axis=1))
+    return np.array([squares[:, middle, middle], nearby, squares[:, far_y, far_x].max(axis=1)])
