@@ -11,7 +11,7 @@ from qpi_studio.science.fourier import measured_box, q_axis, transform
 from qpi_studio.science.level import remove_surface
 
 MIN_PERIODS = 4  # across the frame; slower waves cannot be told from the background
-ABOVE_RING, ABOVE_STREAK = 14.0, 8.0  # in power; smoothed noise reaches about 12 times the median
+ABOVE_RING, ABOVE_STREAK = 14.0, 10.0  # in power; smoothed noise reaches about 12 times the median
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,7 +61,7 @@ class Spectrum:
         # A QPI ring or 1/f noise raises a whole circle; a Bragg peak stands above its circle.
         by_ring = self.power[upper][np.argsort(ring[upper].astype(np.uint16), kind="stable")]
         parts = np.split(by_ring, np.cumsum(np.bincount(ring[upper], minlength=ring.max() + 1))[:-1])
-        floor = np.array([np.sort(part)[part.size // 2] if part.size else np.inf for part in parts])
+        floor = np.array([_floor(part) for part in parts])
         floor = np.maximum(floor, 1e-7 * self.power.max())[ring]
         smooth = scipy.ndimage.gaussian_filter(self.power, 0.7, mode="wrap")
         is_peak = upper & (ring >= MIN_PERIODS) & (smooth > ABOVE_RING * floor)
@@ -77,6 +77,12 @@ class Spectrum:
         strength = (height / np.sqrt(floor[rows, columns]))[sharp]
         best = np.argsort(-strength)[:most]
         return np.stack([self.qx[columns[sharp]], self.qy[rows[sharp]]], axis=1)[best], strength[best]
+
+
+def _floor(ring: np.ndarray) -> float:
+    """The usual power on half a circle. Peaks can fill most of a small one, so there its darkest part sets a limit."""
+    ordered = np.sort(np.r_[ring, np.inf])
+    return min(ordered[ring.size // 2], 20 * ordered[ring.size // 7] if ring.size < 50 else np.inf)
 
 
 def without_steps(image: np.ndarray) -> np.ndarray:

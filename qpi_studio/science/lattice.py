@@ -64,6 +64,7 @@ def find_lattice(
         raise NoLatticeError(f"No {wanted} shows in the image.")
     best = clear[0].lattice
     if not constant and best.constant_nm > ATOMIC_NM[1]:
+        best = next((one.lattice for one in clear if _has_harmonic(one.lattice, best, spectrum)), best)
         best = next((one.lattice for one in candidates if _lies_under(one.lattice, best, spectrum)), best)
     ring = best.bragg_peaks
     # The first peak is the one nearest to +x; the 5° keep a frame at 45° from choosing by noise.
@@ -103,6 +104,13 @@ def _candidates(spectrum: Spectrum, kind: LatticeKind | None) -> list[_Candidate
     return sorted(candidates, key=lambda one: -one.score)
 
 
+def _has_harmonic(coarse: Lattice, fine: Lattice, spectrum: Spectrum) -> bool:
+    """Whether the peaks of `fine` are weaker harmonics of `coarse`. They can stand out more, on a darker ground."""
+    orders = fine.basis @ np.linalg.inv(coarse.basis)
+    is_multiple = np.abs(orders - orders.round()).max() < 0.25 and abs(np.linalg.det(orders)) > 1.5
+    return is_multiple and spectrum.heights(coarse.basis).min() > spectrum.heights(fine.basis).max()
+
+
 def _lies_under(atoms: Lattice, coarse: Lattice, spectrum: Spectrum) -> bool:
     """Whether a lattice has atomic size, and peaks that are no harmonics of a coarser one.
 
@@ -120,7 +128,9 @@ def _lies_under(atoms: Lattice, coarse: Lattice, spectrum: Spectrum) -> bool:
     elif not (is_rival & (sizes < size)).any():  # the lowest harmonics need no other explanation
         return False
     rival = spectrum.heights(harmonics[is_rival & (sizes < size + first)]).max(initial=0)
-    return bool(heights.min() > max(ABOVE_HARMONICS * rival, 1e-3 * spectrum.heights(basis).mean()))
+    # The harmonics of a sharp outline rise and fall, under a limit that drops as q cubed.
+    share = max(0.3 * (first / size) ** 3 * is_own.any(), 1e-3)
+    return bool(heights.min() > max(ABOVE_HARMONICS * rival, share * spectrum.heights(basis).mean()))
 
 
 def _has_constant(lattice: Lattice, constant: float) -> bool:

@@ -90,6 +90,22 @@ def test_the_harmonics_of_large_molecules_are_not_taken_for_atoms(period):
     assert constant_of(image) == pytest.approx(0.1 * period, rel=0.01)
 
 
+@pytest.mark.parametrize(("angle", "period_px", "radius"), [(60, 12.8, 0.29), (90, 12.8, 0.14)])
+def test_a_net_of_discs_gives_its_own_period(angle, period_px, radius):
+    turns = np.radians([7, 7 + angle])
+    basis = period_px * np.c_[np.cos(turns), np.sin(turns)]
+    within = np.stack(np.indices((128, 128))[::-1], axis=-1) @ np.linalg.inv(basis) % 1
+    distance = np.min([np.linalg.norm((within - corner) @ basis, axis=-1) for corner in np.ndindex(2, 2)], axis=0)
+    discs = np.tanh((radius * period_px - distance) / 0.8)
+    cube = cube_of(discs + 0.02 * noise((128, 128)), pixel_nm=0.08)
+    assert qs.Recipe([qs.FindLattice()]).run(cube).lattice.constant_nm == pytest.approx(0.08 * period_px, rel=0.02)
+
+
+def test_five_periods_of_a_hexagonal_lattice_are_enough():
+    image = lattice_image((64, 64), 11, (9, 69, 129)) + 0.1 * noise((64, 64))
+    assert constant_of(image) == pytest.approx(1.1 / np.sin(np.pi / 3), rel=0.02)
+
+
 @pytest.mark.parametrize("seed", range(8))
 def test_a_staircase_is_no_lattice_and_does_not_hide_the_atoms(seed):
     (y, x), (angle, width) = np.indices((160, 160)), np.random.default_rng(seed).uniform((0, 9), (np.pi, 40))
