@@ -172,3 +172,21 @@ def test_each_scatterer_on_cu111_gets_one_marker():
     half = scan.replace(values=scan.values[:, ::2, ::2], x=scan.x[::2], y=scan.y[::2])
     _, report = analysed(half, qs.Level(), qs.FindDefects())
     assert 20 <= len(report.positions) <= 25
+
+
+def test_a_defect_whose_lobes_lie_on_a_ring_is_not_broken_into_them():
+    places, (y, x) = np.array([(30.3, 28), (85, 40.6), (50, 90.2), (98.5, 95)]), np.indices((128, 128))
+    offsets = [x - a + 1j * (y - b) for a, b in places]
+    image = sum(scipy.special.jv(6, 1.3 * abs(z)) * np.cos(6 * np.angle(z)) * np.exp(-abs(z) / 12) for z in offsets)
+    image += 0.02 * np.random.default_rng(0).standard_normal(image.shape)
+    report = analysed(qs.Cube.from_array(image, pixel_nm=1), qs.FindDefects())[1]
+    assert len(report.positions) == 4
+    assert distances(places, report.positions).max() < 0.2
+
+
+def test_offsets_of_the_rows_stay_out_of_the_pattern():
+    cube, _, truth = small(count=3, seed=1)
+    rows = cube.values.std() * np.random.default_rng(0).standard_normal((96, 1))
+    q, report = analysed(cube.replace(values=cube.values + rows), qs.MultiAtom())
+    assert correlation(q.values, truth) > 0.9
+    assert len(report.positions) < 6

@@ -1,4 +1,4 @@
-"""What a map holds besides its defects: a slow surface and the atomic lattice."""
+"""What a map holds besides its defects: a slow surface, the atomic lattice and offsets of the rows."""
 
 from itertools import pairwise
 
@@ -11,6 +11,7 @@ from qpi_studio.science.level import remove_surface
 ABOVE_SURROUNDINGS = 40  # in power
 ABOVE_NEIGHBOURS = 12  # a grain of speckle has others like it nearby
 STEADY = 0.92  # mean amplitude squared over mean power: 1 for a lattice, however drifted, and π / 4 for speckle
+STREAK = 3  # power at qx = 0 over that beside it, from which the rows have offsets of their own
 MOST_PEAKS = 16
 MOST_COMPONENTS = 6
 MOST_LAYERS = 48
@@ -38,7 +39,7 @@ def main_components(values: np.ndarray) -> np.ndarray:
 
 
 class Background:
-    """Projects out a quadratic surface, and a slowly modulated wave at each sharp peak in the images' transform."""
+    """Projects out a quadratic surface, a slowly modulated wave at each sharp peak, and row offsets if they show."""
 
     def __init__(self, images: np.ndarray) -> None:
         ny, nx = images.shape[1:]
@@ -46,6 +47,8 @@ class Background:
         for qx, qy, spread in _sharp_peaks(images):
             degree = int(min(2 + np.pi * spread, 20, min(nx, ny) / 8))  # a degree of n follows n / π pixels of q
             bases.append((_waves(ny, qy, degree), _waves(nx, qx, degree)))
+        if _has_row_offsets(images):
+            bases.append((np.eye(ny, dtype=np.float32), _waves(nx, 0.0, 0)))
         self._along_y, self._along_x = (np.hstack(columns) for columns in zip(*bases, strict=True))
         self._overlap_y, self._overlap_x = self._along_y.T @ self._along_y, self._along_x.T @ self._along_x
         starts = np.cumsum([(0, 0), *((y.shape[1], x.shape[1]) for y, x in bases)], axis=0)
@@ -74,6 +77,14 @@ def _waves(size: int, q: float, degree: int) -> np.ndarray:
     angle = q * np.arange(size)[:, None]
     columns, sizes, _ = np.linalg.svd(np.c_[envelopes * np.cos(angle), envelopes * np.sin(angle)], full_matrices=False)
     return columns[:, sizes > 1e-3 * sizes[0]].astype(np.float32)
+
+
+def _has_row_offsets(images: np.ndarray) -> bool:
+    middle = images.shape[2] // 2
+    if not len(images) or middle < 5:
+        return False
+    power = np.abs(transform(images, window="hann")[:, :, middle : middle + 5]) ** 2
+    return bool(np.median(power[..., 0] / (power[..., 2:].mean(axis=2) + 1e-30), axis=1).max() > STREAK)
 
 
 def _sharp_peaks(images: np.ndarray) -> list[tuple[float, float, float]]:

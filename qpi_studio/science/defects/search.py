@@ -23,6 +23,7 @@ SMALLEST_FRAME = 16
 FAINTEST_KIND = 0.1  # of the first kind's power for each defect; anything fainter is the first one's misfit
 EDGE_PX = 6
 ROUNDS = 14
+CLEARLY_BETTER = 0.05  # a wider pattern always fits a little more, even about the midpoint of two defects
 CLUSTERED = 1.7  # times as many neighbours as randomly placed defects have
 
 
@@ -105,13 +106,31 @@ class _Search(Deconvolution):
 
     def kinds(self, most: int) -> list[Kind]:
         """The kinds of defect, from the one that makes most of the contrast."""
-        kinds: list[Kind] = []
-        while len(kinds) < most and not self.in_pieces(kinds) and (seeds := self.seeds(kinds)):
+        kinds = self.first_kind()
+        while 0 < len(kinds) < most and not self.in_pieces(kinds) and (seeds := next(self.seeds(kinds), None)):
             more = self.grow(kinds, seeds)
-            if len(more) == len(kinds) or (kinds and self.in_pieces(more)):
+            if len(more) == len(kinds) or self.in_pieces(more):
                 break
             kinds = more
         return sorted(kinds, key=self._contrast, reverse=True)
+
+    def first_kind(self) -> list[Kind]:
+        """In a narrow window each lobe of a defect passes for one, so wider ones get their chance."""
+        best: list[Kind] = []
+        widest, bar = 0.0, -np.inf
+        for seeds in self.seeds([]):
+            if seeds.width_px > widest:
+                widest, kinds = seeds.width_px, self.grow([], seeds)
+                if kinds and (merit := self._merit(kinds[0])) > bar:
+                    best, bar = kinds, merit + CLEARLY_BETTER * abs(merit)
+        return best
+
+    def _merit(self, kind: Kind) -> float:
+        """The rise in twice the log-likelihood that a kind brings, less a price for each defect."""
+        before, after = (
+            [self.plane.total(np.abs(rest) ** 2) for rest in self.unexplained(kinds)] for kinds in ([], [kind])
+        )
+        return self.area * np.log(np.divide(before, after)).sum() - 2 * np.log(self.area) * len(kind.positions)
 
     def in_pieces(self, kinds: list[Kind]) -> bool:
         """Whether the defects crowd in clusters and have all manner of strengths, as pieces of larger things do."""
@@ -136,7 +155,7 @@ class _Search(Deconvolution):
         """The power that a kind of defect has in the map as it was measured."""
         return self.plane.total(kind.pattern**2 * self.power) * float(kind.strengths @ kind.strengths)
 
-    def seeds(self, kinds: list[Kind]) -> Seeds | None:
+    def seeds(self, kinds: list[Kind]) -> Iterator[Seeds]:
         rest = self.unexplained(kinds)
 
         def views() -> Iterator[np.ndarray]:

@@ -31,8 +31,8 @@ def find_seeds(
     coverage: float,
     is_free: Callable[[np.ndarray], np.ndarray],
     tick: Tick,
-) -> Seeds | None:
-    """Alike defects from the view that shows them best, or None if no view shows any.
+) -> Iterator[Seeds]:
+    """Alike defects for each width of window that shows any, from the clearest. Each takes its best view.
 
     Parameters
     ----------
@@ -42,7 +42,7 @@ def find_seeds(
     """
     noise = plane.to_q(np.random.default_rng(0).standard_normal(plane.shape, np.float32))
     scramble = noise / np.maximum(np.abs(noise), 1e-20)
-    best, clearest = None, 0.0
+    best: dict[float, tuple[float, np.ndarray, np.ndarray, np.ndarray]] = {}
     for spectra in views:
         images, scrambled = plane.to_r(spectra), plane.to_r(spectra * scramble) / coverage**0.5
         found, by_chance = _centres(plane, images), _centres(plane, scrambled)
@@ -50,9 +50,10 @@ def find_seeds(
             tick()
             scores = scores * is_free(positions) / max(chance.max(initial=0), 1e-20)
             sure = scores > ABOVE_CHANCE
-            if (clarity := np.log(scores[sure]).sum()) > clearest:
-                best, clearest = (spectra, positions[sure], scores[sure], width), clarity
-    return None if best is None else Seeds(_most_alike(plane, *best), best[-1])
+            if (clarity := np.log(scores[sure]).sum()) > best.get(width, (0,))[0]:
+                best[width] = clarity, spectra, positions[sure], scores[sure]
+    for width in sorted(best, key=lambda width: -best[width][0]):
+        yield Seeds(_most_alike(plane, *best[width][1:], width), width)
 
 
 def _patches(images: np.ndarray, centres: np.ndarray, width: float, stride: int = 1) -> np.ndarray:
