@@ -77,6 +77,14 @@ def against_current(source: Stage, *signals: Stage) -> lockin.Bands | None:
     return lockin.Bands.of(source.energy[layers], *spectra, joined=np.diff(layers) == 1)
 
 
+def polarity_by_current(source: Stage) -> float | None:
+    """1 if the map rises with the slope of the current and −1 if it falls, whatever its offset. None if unclear."""
+    if not (bands := against_current(source, source)):
+        return None
+    agreement = lockin.correlation(robust.mean(bands.signals[0]), robust.mean(bands.slope))
+    return float(np.sign(agreement)) if abs(agreement) > 0.8 else None
+
+
 def measure_phase(source: Stage, x: Stage, y: Stage, channels: tuple[str, str]) -> PhaseReport:
     """The phase from the slope of the current or, without one, from the contrast that X and Y share."""
     doubt = ""

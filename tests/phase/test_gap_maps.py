@@ -5,6 +5,7 @@ from hypothesis import strategies as st
 
 import qpi_studio as qs
 from qpi_studio.science.maps.dynes import dynes_spectrum
+from tests.made import write_grid
 from tests.phase.toys import EVEN, GAPS, UNEVEN, dynes, gap_map
 from tests.shared import CORPUS, needs_shared
 
@@ -147,3 +148,18 @@ def test_the_pb_spectrum_shows_the_gaps_of_tip_and_sample_together():
     fit = fitted(measured, qs.DynesFit())
     assert fit["gap"].value == pytest.approx(0.00265, abs=5e-5)
     assert "the model misses something" in fit.summary()
+
+
+def test_a_small_map_with_a_fine_sweep_has_no_wild_gaps():
+    cube, _, truth = gap_map(GAPS["broad d wave"], size=20, energy=np.linspace(-0.06, 0.06, 301), noise=0.12)
+    assert np.std(gaps(cube) - truth) < 6e-4
+
+
+@pytest.mark.parametrize("sign", [1, -1])
+def test_an_offset_of_the_lock_in_does_not_turn_the_spectra_over(tmp_path, sign):
+    cube, _, truth = gap_map(GAPS["s wave"], size=12, noise=0.02)
+    assert gaps(cube.replace(values=sign * (cube.values - 1.3e-9))) == pytest.approx(truth, abs=STEP)
+    current = STEP * np.cumsum(cube.values, axis=0)
+    channels = {"Current (A)": current - current[40], "LI Demod 1 X (A)": sign * (cube.values - 5e-9)}
+    grid = qs.load(write_grid(tmp_path / "grid.3ds", channels, ends=(-0.06, 0.06)))
+    assert gaps(grid) == pytest.approx(truth, abs=STEP)

@@ -1,6 +1,7 @@
 """Gap maps."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, Literal
 
 import numpy as np
@@ -13,6 +14,7 @@ from qpi_studio.data.results import Plot, Series
 from qpi_studio.data.units import quantity
 from qpi_studio.pipeline.declared import Declared, setting
 from qpi_studio.pipeline.map_plots import against_energy, as_image, histogram, spectra_by_value
+from qpi_studio.pipeline.quadratures import polarity_by_current
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import CubeStep
@@ -87,7 +89,7 @@ class GapMap(DynesSettings, CubeStep):
     def apply(self, source: Stage, progress: Progress) -> tuple[Cube, GapReport]:
         cube = source.cube()
         spectra, energy, used = self.spectra(cube)
-        measure = self._by_peaks if self.method == "peaks" else self._by_dynes
+        measure = partial(self._by_peaks, source) if self.method == "peaks" else self._by_dynes
         quantities, notes = measure(spectra, energy, progress)
         maps = {}
         for name, (values, unit) in quantities.items():
@@ -113,9 +115,10 @@ class GapMap(DynesSettings, CubeStep):
         return gap, GapReport((text, *notes), maps, curves)
 
     def _by_peaks(
-        self, spectra: np.ndarray, energy: np.ndarray, progress: Progress
+        self, source: Stage, spectra: np.ndarray, energy: np.ndarray, progress: Progress
     ) -> tuple[dict[str, Any], list[str]]:
-        below, above = coherence_peaks(spectra, energy, within=self.peaks_v, progress=progress).T
+        polarity = polarity_by_current(source)
+        below, above = coherence_peaks(spectra, energy, within=self.peaks_v, polarity=polarity, progress=progress).T
         quantities = {"Gap": (above - below) / 2, "Peak below zero": below, "Peak above zero": above}
         middles = ((above + below) / 2)[np.isfinite(above + below)]
         notes = [f"The peaks are centred on {quantity(float(np.median(middles)), 'V', 3)}."] if middles.size else []

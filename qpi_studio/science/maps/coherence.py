@@ -30,6 +30,7 @@ def coherence_peaks(
     energy: np.ndarray,
     *,
     within: tuple[float, float] | None = None,
+    polarity: float | None = None,
     progress: Progress = silent,
 ) -> np.ndarray:
     """The energies (spectrum, 2) of the most prominent peak below zero and above it, or NaN where there is none.
@@ -39,14 +40,20 @@ def coherence_peaks(
     spectra : (spectrum, energy), all finite. The peaks are those left once the background's slope is taken out.
     energy : strictly ascending, in any spacing
     within : the least and greatest |energy| of a peak
+    polarity : −1 if the lock-in is inverted, and 1 if not; None judges by the spectra
     """
     if min((energy < 0).sum(), (energy > 0).sum()) < 3:
         raise NoGapError("Coherence peaks need at least three energies on each side of zero.")
-    scale = np.float32(spectra.mean(dtype=float) or 1.0)  # makes them upright even if the lock-in is inverted
-    sample = spectra[chosen := np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]] / scale
-    smoother, noise = _smoother(sample, energy)
-    finder = _Finder(energy, within, RISE * noise)
+    sample = spectra[chosen := np.random.default_rng(0).permutation(len(spectra))[:SAMPLES]]
+    polarity = polarity or _polarity(sample.mean(axis=0, dtype=float), energy)
+    scale = np.float32(polarity * (np.abs(sample).mean(dtype=float) or 1.0))
+    smoother, noise = _smoother(sample := sample / scale, energy)
     fewest = max(SPECTRA_PER_ENERGY * energy.size, 200)
+    # A small map with a fine sweep has enough spectra for fewer energies, and smoothing would merge them anyway.
+    if 200 <= len(spectra) < fewest and smoother.diagonal().mean() < 1 / 3:
+        halved, middles = (_in_pairs(values) for values in (spectra, energy))
+        return coherence_peaks(halved, middles, within=within, polarity=polarity, progress=progress)
+    finder = _Finder(energy, within, RISE * noise)
     peaks, size = np.empty((len(spectra), 2)), max(CHUNK_VALUES // energy.size, 1)
 
     def smooth_chunk(number: int, _: Tick) -> None:
@@ -79,6 +86,18 @@ def coherence_peaks(
     for_each(fit_group, len(groups), part(progress, 0.3, 1))
     blurred = finder.peaks(sample, _local_cubic(energy, 1.5))
     return np.transpose([_unlocked(peaks[:, side], chosen, blurred[:, side], energy) for side in (0, 1)])
+
+
+def _polarity(mean: np.ndarray, energy: np.ndarray) -> float:
+    """The sign of the mean spectrum or, where an offset gives it both signs, the one that makes a dip at zero."""
+    if min(mean.max(), -mean.min()) > 0.1 * np.ptp(mean):
+        return float(np.sign(np.median(mean) - np.interp(0, energy, mean))) or 1.0
+    return float(np.sign(mean.sum())) or 1.0
+
+
+def _in_pairs(values: np.ndarray) -> np.ndarray:
+    """The means of pairs of neighbours along the last axis."""
+    return (values[..., :-1:2] + values[..., 1::2]) / 2
 
 
 def _unlocked(peaks: np.ndarray, chosen: np.ndarray, blurred: np.ndarray, energy: np.ndarray) -> np.ndarray:
