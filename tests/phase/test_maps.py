@@ -105,6 +105,19 @@ def test_the_ratio_and_the_shift_of_two_bare_maps():
     assert np.nanmax(np.abs(analysis.result.values - 0.5)) < 0.005
 
 
+@pytest.mark.parametrize(("step", "rows"), [(25, 0), (0, 1.5), (25, 1.5)])
+def test_a_step_edge_and_row_offsets_do_not_pull_the_match(step, rows):
+    first, second = (
+        landscape(X + dx, Y + dy, atoms=0)
+        + step * np.tanh((X + dx + 0.4 * (Y + dy) - 8) / 0.2)
+        + rows * noise(seed)[:, :1]
+        + 0.1 * noise(seed + 2)
+        for seed, (dx, dy) in enumerate(((0, 0), (-1.34, 2.07)))
+    )
+    analysis = qs.Recipe([qs.Compare(other="b")]).analyse(image(first), inputs={"b": image(second)})
+    assert analysis.reports[0][1].shift == pytest.approx([1.34, -2.07], abs=0.015)
+
+
 @pytest.mark.parametrize(
     "pair",
     [

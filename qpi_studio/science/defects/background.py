@@ -47,7 +47,7 @@ class Background:
         for qx, qy, spread in _sharp_peaks(images):
             degree = int(min(2 + np.pi * spread, 20, min(nx, ny) / 8))  # a degree of n follows n / π pixels of q
             bases.append((_waves(ny, qy, degree), _waves(nx, qx, degree)))
-        if _has_row_offsets(images):
+        if has_row_offsets(images):
             bases.append((np.eye(ny, dtype=np.float32), _waves(nx, 0.0, 0)))
         self._along_y, self._along_x = (np.hstack(columns) for columns in zip(*bases, strict=True))
         self._overlap_y, self._overlap_x = self._along_y.T @ self._along_y, self._along_x.T @ self._along_x
@@ -79,7 +79,7 @@ def _waves(size: int, q: float, degree: int) -> np.ndarray:
     return columns[:, sizes > 1e-3 * sizes[0]].astype(np.float32)
 
 
-def _has_row_offsets(images: np.ndarray) -> bool:
+def has_row_offsets(images: np.ndarray) -> bool:
     middle = images.shape[2] // 2
     if not len(images) or middle < 5:
         return False

@@ -11,7 +11,8 @@ import scipy
 
 from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.parallel import Tick
-from qpi_studio.science.defects.background import Background, main_components
+from qpi_studio.science.cleanup import robust
+from qpi_studio.science.defects.background import Background, has_row_offsets, main_components
 from qpi_studio.science.maps.correlation import Standardised, coefficient, cross_correlation
 from qpi_studio.science.maps.modulation import local_mean
 
@@ -68,11 +69,36 @@ def _fisher_z(likeness: float, error: float) -> float:
     return float(np.arctanh(likeness) * (1 - likeness**2) / error) if likeness < 1 - 1e-6 else np.inf
 
 
+def _terraces(image: np.ndarray) -> np.ndarray:
+    """The image with its step edges blanked and its terraces at one level. An edge matches anywhere along itself."""
+    image = image - robust.centre_and_spread(image)[0]
+    rises = [np.diff(image, axis=0, prepend=np.nan), np.diff(image, axis=1, prepend=np.nan)]
+    tilt = [robust.centre_and_spread(local_mean(rise, 2))[0] for rise in rises]
+    # A row's median rise is the tilt, with the row's own offset.
+    slopes = np.nan_to_num([local_mean(rise - robust.quantile(rise)[:, None], 2) for rise in rises])
+    size = np.hypot(*slopes)
+    patches = scipy.ndimage.label(size > 5 * np.median(size[np.isfinite(image)]))[0]
+    edges = np.zeros(image.shape, bool)
+    for number, box in enumerate(scipy.ndimage.find_objects(patches), start=1):
+        inside = patches[box] == number
+        # Unlike the flanks of an adatom, an edge is long and faces one way.
+        is_one_way = np.hypot(*slopes[:, *box][:, inside].sum(axis=1)) > 0.6 * size[box][inside].sum()
+        edges[box] |= inside & is_one_way & (max(inside.shape) > min(image.shape) / 5)
+    if not edges.any():
+        return image
+    edges = scipy.ndimage.binary_dilation(edges, iterations=2)
+    terraces, count = scipy.ndimage.label(~edges & np.isfinite(image))
+    image = image - np.tensordot(tilt, np.indices(image.shape), 1)
+    return image - np.r_[np.nan, scipy.ndimage.median(image, terraces, np.arange(1, count + 1))][terraces]
+
+
 def _details(image: np.ndarray, slow_px: float) -> tuple[np.ndarray, np.ndarray]:
-    """The image without its slow background, and that without its lattice."""
-    if not len(flat := main_components(image[None])):
+    """The image without its steps, row offsets and slow background, and that without its lattice."""
+    if not len(flat := main_components((image := _terraces(image))[None])):
         raise RegistrationError("One of the two pictures is flat, so they cannot be matched.")
     whole = flat[0] * np.sign(np.nansum(flat[0] * (image - np.nanmean(image, dtype=float))))
+    if has_row_offsets(whole[None]):
+        whole -= np.nan_to_num(robust.quantile(whole))[:, None]
     marks = np.where(np.isfinite(whole), Background(whole[None]).remove(whole), np.nan)
     return whole - local_mean(whole, slow_px), marks - local_mean(marks, slow_px)
 
