@@ -75,7 +75,7 @@ def listed(folder):
         "LineCut": (line, qs.Recipe(q)),
         "Mask": (qs.Mask(polygons_nm=triangle), qs.Recipe()),
         "ModelOverlay": (None, qs.Recipe(lattice)),
-        "OctetFit": (None, qs.Recipe(lattice)),
+        "OctetFit": (qs.OctetFit(band="bi2201"), qs.Recipe(lattice)),
         "PathCut": (qs.PathCut(points=((0, 0), (16, 0), (8, 8), (0, 0)), width=0.6), qs.Recipe(q)),
         "PeakFit": (None, qs.Recipe(q, cuts=[line])),
         "RadialCut": (qs.RadialCut(radius=16.7), qs.Recipe(q)),

@@ -23,19 +23,12 @@ PATCH_PX, PATCHES_AT_ONCE = 4 * MARGIN_PX, 64
 
 
 @cache
-def _precision() -> torch.dtype:
-    """The network was trained in bfloat16, which is over twice as fast on a processor that has it, and else slow."""
-    abilities: Any = getattr(torch.cpu, "get_capabilities", dict)()  # older releases of torch cannot tell
-    is_native = best_device().type == "cpu" and torch.backends.mkldnn.is_available() and abilities.get("avx512_bf16")
-    return torch.bfloat16 if is_native else torch.float32
-
-
-@cache
 def _network() -> UNet:
     network = UNet()
     with np.load(RESOURCES / "denoiser.npz") as archive:
         network.load_state_dict({name: torch.from_numpy(archive[name]) for name in archive})
-    return network.to(best_device(), _precision(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
+    # In float32. Bfloat16 is faster on some processors, but a replay elsewhere would then differ by 0.2 %.
+    return network.to(best_device(), memory_format=torch.channels_last).eval()  # type: ignore[call-overload]
 
 
 def patterns(
@@ -94,11 +87,11 @@ def _cores_shared_among(layers: int) -> Iterator[None]:
 def _predict(network: UNet, view: View, tiles: Collection[Any]) -> np.ndarray:
     """The magnitudes (tile, y, x) on tiles of one size, each given as (rows, columns)."""
     stack = np.stack([view.patch(*tile) for tile in tiles])
-    channels = torch.from_numpy(stack).permute(0, 3, 1, 2).to(best_device(), _precision())
+    channels = torch.from_numpy(stack).permute(0, 3, 1, 2).to(best_device())
     # The same tile, transposed and inverted, means the same. The mean of the two answers favours neither axis.
     turned = channels.flip(2, 3).transpose(2, 3)
     turned[:, [ALONG_Y, ALONG_X]] = turned[:, [ALONG_X, ALONG_Y]]
     turned[:, SIGNED] *= -1
-    first, second = (network(each.contiguous(memory_format=torch.channels_last)).float() for each in (channels, turned))
+    first, second = (network(each.contiguous(memory_format=torch.channels_last)) for each in (channels, turned))
     mean = (first + second.mT.flip(1, 2)).cpu().numpy() / 2
     return np.maximum(mean, 0) * [view.scale[np.ix_(*tile)] for tile in tiles]
