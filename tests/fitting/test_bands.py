@@ -71,6 +71,34 @@ def test_the_set_point_effect_is_recognised():
     assert_near(fit["setpoint"], 0.1, 0.01)
 
 
+@pytest.mark.parametrize("bias", [-0.04, -0.02])
+def test_a_set_point_just_above_the_onset_leaves_the_band_right(bias):
+    grid = qs.simulation_preset("surface-state", pixels=192, layers=13, setpoint_v=bias, noise=0.3).run()
+    fit = fit_band(transformed(grid.conductance))
+    assert_near(fit["mass"], MASS, 0.008)
+    assert_near(fit["onset"], ONSET, 0.003)
+
+
+def test_an_ambiguous_ring_gets_an_error_that_spans_both_readings():
+    # This phase cuts a notch at 2k, and seven layers cannot tell on which side of it the edge lies.
+    notched, plain = (
+        fit_band(transformed(waves(toys.parabola_k(ENERGY, mass=-0.3, onset=0.25), phase=phase)))["onset"]
+        for phase in (1.0, -0.5)
+    )
+    assert notched.error > 2 * plain.error
+    assert abs(notched.value - 0.25) < 2 * notched.error
+
+
+def test_z_needs_to_be_told_whether_the_band_holds_electrons_or_holes():
+    settings = {"onset_ev": -0.12, "first_v": -0.09, "last_v": 0.09, "layers": 19, "noise": 0.2, "pixel_nm": 0.7}
+    g = qs.simulation_preset("surface-state", pixels=128, **settings).run().conductance
+    q = qs.Recipe([qs.Normalize(kind="Z"), qs.Fourier()]).run(g)
+    with pytest.raises(qs.QpiStudioError, match="electrons from holes"):
+        fit_band(q)
+    assert_near(fit_band(q, band="ag111")["mass"], MASS, 0.012)
+    assert_near(fit_band(q, bounds={"mass": (-5, 0)})["onset"], 0.12, 0.005)
+
+
 def test_one_layer_needs_a_fixed_parameter():
     layer = transformed(silver().layers(4))
     with pytest.raises(qs.QpiStudioError, match="Fix one"):

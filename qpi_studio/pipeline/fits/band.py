@@ -29,8 +29,7 @@ from qpi_studio.science.fitting.rings import fit_rings
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
-LINE_ERROR_PX = 0.037  # about how far the model's line shape misplaced the lines of other simulators
-DENOISED_LINE_ERROR_PX = 0.3  # about how far denoising moved the lines of simulated rings and cuprates
+DENOISED_LINE_ERROR_PX = 0.15  # about how far denoising moved the lines of simulated rings and cuprates
 BRANCHES = {"q/2": 0j, "(π,π) - q/2": 1 + 1j, "(π,0) - q/2": 1 + 0j, "(0,π) - q/2": 1j}  # the k of q = 0, in π/a
 
 
@@ -119,7 +118,7 @@ class PatternSettings(BandSettings):
         cube, band = given if self.use_denoised else before_denoising(given), self.template()
         crystal.check_cube(cube)
         options: dict[str, Any] = {
-            "line_error_px": DENOISED_LINE_ERROR_PX if is_denoised(cube) else LINE_ERROR_PX,
+            "moved_px": DENOISED_LINE_ERROR_PX if is_denoised(cube) else 0.0,
             "setpoint_v": self.setpoint_v,
             "progress": _steady(progress, self.name),
         }

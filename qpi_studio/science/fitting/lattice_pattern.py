@@ -28,6 +28,7 @@ from qpi_studio.science.fitting.ripples import HANDICAP, SETPOINTS, Quantity, se
 from qpi_studio.science.fitting.uncertainty import Uncertainty
 
 FINEST_PIXEL = 1 / 128  # larger maps are binned
+LINE_ERROR_PX = 0.037  # about how far the model's line shape misplaced the lines of other simulators
 LARGEST_Q = 1.12
 CORE = 0.07  # about every Bragg peak: forward scattering, which says little about the band
 WINDOW_PX = 6  # to each side of the lines at q = 2k; what lies between them depends more on the defects
@@ -67,7 +68,7 @@ def fit_lattice_pattern(
     gap_ev: float | None = None,
     cuts: int = 9,
     setpoint_v: float | None = None,
-    line_error_px: float = 0.0,
+    moved_px: float = 0.0,
     progress: Progress = silent,
 ) -> tuple[FittedBand, Crossings]:
     """Find the band's filling, and fit all layers at once with the broadening and the scattering phase free.
@@ -78,7 +79,7 @@ def fit_lattice_pattern(
     gap_ev : a d-wave gap to start from, zero for none, or None to look for one.
     cuts : sectors of the fan between antinode and node, in each of which the Fermi surface is also fitted alone.
     setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
-    line_error_px : how far processing, or a wrong line shape, may have moved the lines, which adds to the error of e0
+    moved_px : how far processing may have moved the lines, which adds to the error of e0
     """
     few, pixel_ev = few_layers(data, 3, 0.003), energy_of_pixel(band, data)
     samples, model = lattice_samples(few), LatticeModel(band, few, quantity, rough=True)
@@ -110,7 +111,8 @@ def fit_lattice_pattern(
     if significance(data, LatticeModel(band, data, quantity)(fit.values)) < THRESHOLD:
         raise QpiStudioError(NOTHING)
     errors = Uncertainty(fit, band, lines, np.arange(kept.size), reaches_px=(1.5, 4.0, 8.0))
-    moves = np.isin(errors.fitted.free, "e0")[:, None] * line_error_px * pixel_ev / 2  # the slow parts count most
+    allowance_ev = np.hypot(LINE_ERROR_PX, moved_px) * pixel_ev / 2  # the slow parts count most
+    moves = np.isin(errors.fitted.free, "e0")[:, None] * allowance_ev
     return errors.fitted.widened(moves), _fan(errors, source[:, kept], cuts, pixel_ev, progress)
 
 

@@ -22,7 +22,9 @@ from qpi_studio.science.fitting.uncertainty import Uncertainty
 EVIDENCE, EVIDENCE_IN_ONE_LAYER = 100, 25
 REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
-FEEDBACK_ERROR_PX = 0.06  # about how far the set-point effect's nonlinear part misplaced the rings of simulations
+# About how far the model's line shape misplaced the smallest ring of other simulators,
+# and how far the nonlinear part of the set-point effect misplaced all.
+SMALL_RING_ERROR_PX, FEEDBACK_ERROR_PX = 0.07, 0.06
 CLOSE = 0.04  # a minimum whose misfit is higher by this share is e times less likely
 MOST_HOPS = 3  # to a better minimum nearby
 
@@ -34,7 +36,7 @@ def fit_rings(
     quantity: Quantity,
     *,
     setpoint_v: float | None = None,
-    line_error_px: float = 0.0,
+    moved_px: float = 0.0,
     progress: Progress = silent,
 ) -> tuple[FittedBand, Crossings]:
     """Find the dispersing ring and fit all layers at once, with the broadening and the scattering phase free.
@@ -45,7 +47,7 @@ def fit_rings(
     template : only its type matters
     limits : the lowest and highest value of any of the band's parameters
     setpoint_v : the bias at which the feedback held the current; zero if it did not, or None if that is not known
-    line_error_px : how far processing, or a wrong line shape, may have moved the rings, which adds to the errors
+    moved_px : how far processing may have moved the rings, which adds to the errors
     """
     data = _without_spots(data.merged(np.arange(data.energy.size) // -(-data.energy.size // MOST_LAYERS)))
     band, width_px = find_ring(Rings(data, data.pixel), template, limits)
@@ -68,8 +70,9 @@ def fit_rings(
     radius = radii + shift * data.pixel
     found = np.isfinite(radius)
     stretch = np.linalg.lstsq(problem.motion, problem.ring[seen] / data.pixel)[0]
-    line_error_px = np.hypot(line_error_px, FEEDBACK_ERROR_PX * ("setpoint" in fits[0].parameters))
-    doubts = np.c_[line_error_px * problem.moves, _doubt_between(fits, problem.free)]
+    moved_px = np.hypot(moved_px, FEEDBACK_ERROR_PX * ("setpoint" in fits[0].parameters))
+    small_rings = problem.moves @ [0.5, -0.5]
+    doubts = np.c_[SMALL_RING_ERROR_PX * small_rings, moved_px * problem.moves, _doubt_between(fits, problem.free)]
     fitted = replace(errors.fitted, scale_slope=stretch).widened(doubts)
     return fitted, Crossings(radius[found] / 2 + 0j, error[found] * data.pixel / 2 + 0j, data.energy[found])
 
