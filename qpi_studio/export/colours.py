@@ -9,6 +9,8 @@ from qpi_studio.data.cube import Shading
 from qpi_studio.pipeline.exports import Contrast
 
 ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")  # for curves drawn over a picture
+_ON_PALE = dict(zip(ON_IMAGE, ("#00707a", "#000000", "#1d7a1a", "#7a5c00", "#a0207a"), strict=True))
+_PALE = ("RdBu_r", "gray_r")  # white where nothing happens
 SAMPLED_PIXELS = 16_000
 _COLORMAPS = {
     "topography": "afmhot",
@@ -45,6 +47,10 @@ class ColourScale:
         return cls(float(low), float(high), "linear" if signed else contrast.scale, contrast.gamma, colormap)
 
     @property
+    def is_pale(self) -> bool:
+        return self.colormap in _PALE
+
+    @property
     def _decades(self) -> float:
         """The ratio that a log scale spans. With no positive lower limit it spans a hundredfold."""
         return self.high / self.low if self.low > 0 else 100.0
@@ -63,6 +69,11 @@ class ColourScale:
         elif self.kind == "power":
             fraction = np.clip(fraction, 0, 1) ** (1 / self.gamma)
         return self.low + fraction * (self.high - self.low)
+
+
+def for_pale(colour: str) -> str:
+    """The dark counterpart of a colour in `ON_IMAGE`, with any opacity kept."""
+    return _ON_PALE.get(colour[:7], colour[:7]) + colour[7:]
 
 
 def _percentiles(image: np.ndarray, contrast: Contrast, signed: bool) -> tuple[float, float]:

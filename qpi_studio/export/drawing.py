@@ -21,7 +21,7 @@ from mpl_toolkits.axes_grid1.anchored_artists import AnchoredSizeBar
 
 from qpi_studio.data.results import Plot, Series
 from qpi_studio.data.units import labelled, round_length
-from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
+from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table, for_pale
 from qpi_studio.export.pictures import Picture, colours_of, readable, rescaled
 
 ON_PAPER = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#000000")
@@ -29,6 +29,7 @@ LAYOUT_PASSES = 6
 MARGIN_INCH = 0.03
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
+_PLATE: dict[str, Any] = {"color": "white", "bbox": {"facecolor": "black", "alpha": 0.45, "linewidth": 0, "pad": 1}}
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {},
     "dashes": {"linestyle": "--"},
@@ -135,7 +136,9 @@ def draw_picture(
         _draw_image(axes, *left, 1.0).set_clip_path(half)
         axes.axvline((x0 + x1) / 2, color="white", linewidth=0.6)
         axes.text(0.47, 0.97, "raw", transform=axes.transAxes, ha="right", va="top", **_OUTLINED)
-    draw_series(axes, [rescaled(series, x.factor, y.factor) for series in overlays], ON_IMAGE, line_pt=0.5)
+    words = picture.treatment.replace(" ", "\n")
+    axes.text(0.98, 0.98, words, transform=axes.transAxes, ha="right", va="top", size="small", **_PLATE)
+    draw_overlays(axes, picture, scale, overlays)
     axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if picture.is_map else "auto")
     _label(axes.xaxis, x.label)
     _label(axes.yaxis, y.label)
@@ -160,6 +163,12 @@ def draw_picture(
         )
         ruler.patch.set(facecolor="black", alpha=0.45, linewidth=0)  # the bar must show on pale colours too
         axes.add_artist(ruler)
+
+
+def draw_overlays(axes: Axes, picture: Picture, scale: ColourScale, overlays: Sequence[Series]) -> None:
+    """Curves in the data's own units, in colours that show on the picture."""
+    marks = [rescaled(series, picture.x.factor, picture.y.factor) for series in overlays]
+    draw_series(axes, marks, [*map(for_pale, ON_IMAGE)] if scale.is_pale else ON_IMAGE, line_pt=0.5)
 
 
 def bar_ticks(scale: ColourScale, factor: float) -> list[float]:

@@ -92,7 +92,7 @@ def draw(axes: "Axes", drawing: Drawing, figure: Figure, *, neighbours: Sequence
         return
     draw_picture(
         axes,
-        content,
+        content if figure.name_treatment else replace(content, treatment=""),
         content.scale(figure.contrast, ranges),
         overlays=drawing.overlays,
         ranges=ranges,

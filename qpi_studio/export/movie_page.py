@@ -8,10 +8,10 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 
 from qpi_studio.data.units import labelled
-from qpi_studio.export.colours import ON_IMAGE, ColourScale, colour_table
-from qpi_studio.export.drawing import bar_ticks, draw_picture, draw_series, journal_figure
+from qpi_studio.export.colours import ColourScale, colour_table
+from qpi_studio.export.drawing import bar_ticks, draw_overlays, draw_picture, journal_figure
 from qpi_studio.export.figures import Drawing
-from qpi_studio.export.pictures import Picture, readable, rescaled
+from qpi_studio.export.pictures import Picture, readable
 from qpi_studio.pipeline.exports import Figure
 
 HEIGHT_MM = 80.0  # with 8 pt text, whatever the number of pixels
@@ -64,15 +64,14 @@ class _Panel:
         self.bar.yaxis.set_visible(False)
 
     def paint_frame(self) -> None:
-        """What lies in front of every picture: its border and its scale bar."""
-        for artist in (*self.axes.spines.values(), *self.axes.artists):
+        """What lies in front of every picture: its border, its scale bar and any words."""
+        for artist in (*self.axes.spines.values(), *self.axes.artists, *self.axes.texts):
             self.axes.draw_artist(artist)
 
     def paint(self, pixels: np.ndarray, drawing: Drawing, scale: ColourScale) -> None:
         axes, picture = self.axes, cast(Picture, drawing.content)
         self._paint_image(pixels, picture, scale)
-        overlays = [rescaled(series, picture.x.factor, picture.y.factor) for series in drawing.overlays]
-        draw_series(axes, overlays, ON_IMAGE, line_pt=0.5)
+        draw_overlays(axes, picture, scale, drawing.overlays)
         axes.title.set_text(picture.caption)
         marks = [*axes.collections, *axes.lines]
         for artist in (*marks, axes.title):

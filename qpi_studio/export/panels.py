@@ -1,34 +1,66 @@
 """Several drawings on one page, lettered, with the numbers behind each."""
 
 from collections.abc import Sequence
+from itertools import groupby
 from pathlib import Path
 from string import ascii_lowercase
-
-import numpy as np
+from typing import TYPE_CHECKING
 
 from qpi_studio.data.results import Plot
 from qpi_studio.export.figures import SUFFIXES, Drawing, draw
+from qpi_studio.export.pictures import Picture
 from qpi_studio.export.tables import write_tables
 from qpi_studio.io.files import replacing
 from qpi_studio.pipeline.exports import Figure
 from qpi_studio.pipeline.publication import Publication
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure as Page
+
 Panel = tuple[Drawing, Figure]  # the figure gives the drawing's contrast and zoom
 MOST_PANELS = len(ascii_lowercase)
+ROW_SHAPE = 0.82  # a panel's height over its width, labels included
+MOST_GROWTH = 1.4  # in height, of a row with fewer panels than the others
+
+
+def row_lengths(is_map: Sequence[bool], columns: int) -> list[int]:
+    """How many panels each row holds, so that every row is full and the lengths differ by one at most.
+
+    Shorter rows have wider panels. They come first, for the map that leads a figure, unless maps fill a long row.
+    """
+    rows = -(-len(is_map) // columns)
+    least, longer = divmod(len(is_map), rows)
+    lengths = [least] * (rows - longer) + [least + 1] * longer
+    return lengths[::-1] if all(is_map[: lengths[-1]]) else lengths
+
+
+def _cells(page: "Page", lengths: list[int], heights_mm: list[float]) -> list["Axes"]:
+    """Axes in reading order. Rows of one length share a grid, so that their edges line up."""
+    blocks = [
+        (length, [heights_mm[row] for row in rows])
+        for length, rows in groupby(range(len(lengths)), lengths.__getitem__)
+    ]
+    whole = page.add_gridspec(len(blocks), 1, height_ratios=[sum(heights) for _, heights in blocks])
+    grids = (
+        whole[index].subgridspec(len(heights), length, height_ratios=heights, wspace=0.06)
+        for index, (length, heights) in enumerate(blocks)
+    )
+    return [page.add_subplot(grid[cell]) for grid in grids for cell in range(grid.nrows * grid.ncols)]
 
 
 def render_panels(panels: Sequence[Panel], style: Publication, *, heading: str = "") -> bytes:
     """The bytes of the page's file."""
     from qpi_studio.export.drawing import journal_figure, page_bytes
 
-    columns = min(style.columns, len(panels))
-    rows = int(np.ceil(len(panels) / columns))
+    is_map = [isinstance(drawing.content, Picture) and drawing.content.is_map for drawing, _ in panels]
+    lengths = row_lengths(is_map, style.columns)
+    heights_mm = [ROW_SHAPE * style.width_mm / max(length, max(lengths) / MOST_GROWTH) for length in lengths]
     heading_mm = 0.5 * style.font_pt * len(heading.splitlines())
-    height_mm = 0.82 * style.width_mm * rows / columns + heading_mm
     plots = [drawing.content for drawing, _ in panels if isinstance(drawing.content, Plot)]
-    with journal_figure(style.width_mm, height_mm, font_pt=style.font_pt) as page:
-        for index, (letter, (drawing, figure)) in enumerate(zip(ascii_lowercase, panels, strict=False)):
-            axes = page.add_subplot(rows, columns, index + 1)
+    with journal_figure(style.width_mm, sum(heights_mm) + heading_mm, font_pt=style.font_pt) as page:
+        cells = _cells(page, lengths, heights_mm)
+        for letter, axes, (drawing, figure) in zip(ascii_lowercase, cells, panels, strict=False):
             draw(axes, drawing, figure, neighbours=plots)
             axes.set_title(f"({letter})", loc="left", fontweight="bold")
         if heading:

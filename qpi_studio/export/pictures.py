@@ -15,6 +15,7 @@ from qpi_studio.pipeline.exports import Contrast
 
 UNEVEN_ROWS = 1024
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
+_TREATMENTS = {"Reconstruct": "reconstructed", "Denoise": "denoised", "Symmetrize": "symmetrised"}
 Ranges = Sequence[Pair | None] | None  # of x and of y, in the data's own units
 
 
@@ -56,6 +57,7 @@ class Picture:
     caption: str = ""
     shading: Shading = "plain"
     inferred: np.ndarray | None = None
+    treatment: str = ""  # a word for each step that makes it look better than it was measured
 
     @property
     def is_map(self) -> bool:
@@ -128,7 +130,14 @@ def map_picture(cube: Cube, energy: float, *, q_unit: str = "rad/nm", view: str 
     name = _value_name(cube)
     has_energy = view != "topography" and (cube.energy_unit or cube.energy.size > 1)
     caption = "" if not has_energy else quantity(cube.energy[layer], cube.energy_unit)
-    return Picture(values, x, y, name, cube.unit, "q" if is_q else view, caption, cube.shading, cube.inferred)
+    view = "q" if is_q else view
+    return Picture(values, x, y, name, cube.unit, view, caption, cube.shading, cube.inferred, _treatment(cube))
+
+
+def _treatment(cube: Cube) -> str:
+    words = [_TREATMENTS.get(step["type"]) for step in cube.steps]
+    words += ["symmetrised" for step in cube.steps if step["type"] == "Denoise" and step.get("symmetry")]
+    return ", ".join(filter(None, dict.fromkeys(words)))
 
 
 def _value_name(cube: Cube) -> str:
@@ -148,7 +157,13 @@ def cut_picture(
     section: Section, cube: Cube, *, q_unit: str = "rad/nm", caption: str = "", per_energy: bool = False
 ) -> Picture:
     """A section of `cube`, with q in the wanted unit. `per_energy` divides each row by its mean size."""
-    picture = replace(section_picture(section), name=_value_name(cube), caption=caption, shading=cube.shading)
+    picture = replace(
+        section_picture(section),
+        name=_value_name(cube),
+        caption=caption,
+        shading=cube.shading,
+        treatment=_treatment(cube),
+    )
     if section.space == "q" and section.position_unit != "°":
         own_factor = axis_scale(cube, section.position_unit)[0]
         factor, unit = axis_scale(cube, q_unit)

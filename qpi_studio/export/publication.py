@@ -27,7 +27,8 @@ def paper_panels(analysis: Analysis, style: Publication) -> list[Panel]:
     recipe, layer = analysis.recipe, analysis.last.layers(0)
     if not recipe.fits:
         raise QpiStudioError("The recipe has no fit to publish.")
-    figure = Figure(q_unit="2π/a" if layer.lattice else "rad/nm", energy_v=style.energy_v, contrast=style.contrast)
+    shared = {name: getattr(style, name) for name in ("energy_v", "contrast", "name_treatment")}
+    figure = Figure(q_unit="2π/a" if layer.lattice else "rad/nm", **shared)
     zoom = (-style.q_limit, style.q_limit) if style.q_limit and layer.space == "q" else None
     first = figure.replace(view="q" if layer.space == "q" else "map", x_range=zoom, y_range=zoom)
     drawing = drawing_of(analysis, first)

@@ -47,7 +47,7 @@ class FileBar(QWidget):
             while self.tabs.count():
                 self.tabs.removeTab(0)
             for index, entry in enumerate(workspace.entries):
-                self.tabs.addTab(shortened(entry.name, self).replace("&", "&&"))
+                self.tabs.addTab(shortened(entry.name, self, 44).replace("&", "&&"))
                 self.tabs.setTabToolTip(index, plain_tip(str(entry.paths[0])))
                 close = tool_button("close", "Close file", partial(self._files.close, index))
                 close.setIconSize(QSize(12, 12))
@@ -117,6 +117,8 @@ class StatusBar(QStatusBar):
         self.addPermanentWidget(self._progress)
         self._progress.hide()
         self._told_at = 0.0
+        self._document, self._entry_id = studio.document, ""
+        studio.document.changed.connect(self._follow_file)
         studio.pointed.connect(self._point)
         studio.told.connect(self._tell)
         timer = QTimer(self)
@@ -126,6 +128,12 @@ class StatusBar(QStatusBar):
     def cancel_job(self) -> None:
         if self._job:
             self._jobs.cancel(self._job.name)
+
+    def _follow_file(self) -> None:
+        """What was said of one file must not stay under the next."""
+        if (entry_id := self._document.entry.id if self._document.entry else "") != self._entry_id:
+            self._entry_id = entry_id
+            self.clearMessage()
 
     def _tell(self, text: str) -> None:
         self._told_at = time.monotonic()

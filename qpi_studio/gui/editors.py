@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from decimal import Decimal, InvalidOperation
+from functools import partial
 from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
@@ -10,7 +11,10 @@ from PySide6.QtCore import Qt, Signal
 from PySide6.QtGui import QKeyEvent, QPainter, QPaintEvent, QWheelEvent
 from PySide6.QtWidgets import QCheckBox, QComboBox, QLineEdit, QStyledItemDelegate
 
+from qpi_studio.data.units import prefixed
 from qpi_studio.pipeline.declared import choices
+
+_POWERS = {"f": -15, "p": -12, "n": -9, "µ": -6, "u": -6, "m": -3, "k": 3, "": 0}
 
 
 class Tick(QCheckBox):
@@ -84,7 +88,7 @@ class Typed(QLineEdit):
             return None
         if self._is_text:
             return tuple(part.strip() for part in text.split(";") if part.strip()) if self._depth else text
-        text = text.replace("−", "-")
+        text = _without_units(text.replace("−", "-"), self.unit)
         if self._depth == 0:
             return text.replace(",", ".")
         groups = re.split(r";|\)\s*,?\s*\(|\]\s*,?\s*\[", text) if self._depth == 2 else [text]
@@ -132,9 +136,26 @@ class Typed(QLineEdit):
 Editor = Tick | Choice | Typed
 
 
+def _without_units(text: str, unit: str) -> str:
+    """In a field of volts, "-20 to 5 mV" becomes "-0.020 to 0.005". A unit holds for the bare numbers before it."""
+    if not unit or re.search(r"\d,\d", text):  # a decimal comma or a list? With a unit, either is refused
+        return text
+    prefixes = "|".join(_POWERS) if prefixed(1e-3, unit)[0] != 1 else ""
+    *parts, rest = re.split(rf"(?<=[\d.])\s*({prefixes}){re.escape(unit)}", text)
+    scaled = (
+        re.sub(r"\d*\.?\d+(?:[eE][-+]?\d+)?", partial(_scaled, _POWERS[prefix]), numbers) if prefix else numbers
+        for numbers, prefix in zip(parts[::2], parts[1::2], strict=True)
+    )
+    return "".join([*scaled, rest])
+
+
+def _scaled(power: int, number: re.Match[str]) -> str:
+    return f"{Decimal(number[0]).scaleb(power):f}"
+
+
 def _numbers(text: str) -> list[str]:
-    """The numbers in "1.5, 2", "(1.5 2)" or, with decimal commas, "1,5; 2" and "1,5 2,5"."""
-    parts = re.split(r"\s*;\s*|,?\s+", text.strip(" ()[],"))
+    """The numbers in "1.5, 2", "(1.5 2)", "1.5 to 2" or, with decimal commas, "1,5; 2" and "1,5 2,5"."""
+    parts = re.split(r"\s*(?:;|to)\s*|,?\s+", text.strip(" ()[],"))
     return [part.replace(",", ".") for part in parts] if len(parts) > 1 else parts[0].split(",")
 
 

@@ -15,6 +15,7 @@ from qpi_studio.workspace.state import Entry, Store, ViewSettings
 
 LEAST_PIXELS = 24  # from q = 0 to the edge of the view
 MARGIN = 2.0  # times the reach of three in four of the bright pixels
+FINEST_RAD_NM = 70.0  # twice the Bragg vector of the densest crystal faces; beyond it lies only noise
 DARK = 0.1  # of the colour bar
 
 
@@ -36,6 +37,7 @@ def first_reach(store: Store, entry: Entry, progress: Progress) -> float | None:
         stage = store.analyse(entry, progress, quick=True).stage("q")
         layers = [stage.layers(index) for index in sorted({stage.energy.size * fifth // 5 for fifth in (1, 3, 4)})]
         reach, layer = max(map(bright_reach, layers)), layers[0]
+        reach = min(reach, max(FINEST_RAD_NM, LEAST_PIXELS * max(layer.pixel)))
         if layer.length_unit == "nm" and reach < 0.5 * min(layer.x[-1], layer.y[-1]):
             return float(f"{reach:.2g}")
     return None

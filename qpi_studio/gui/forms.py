@@ -99,7 +99,8 @@ class Form(QWidget):
             changed = self.value.replace(**{name: editor.value()})
         except QpiStudioError as error:
             title = type(self.value).model_fields[name].title or name  # the message names it as files do
-            self.complain(re.sub(rf"^{name}[.\d]*:", f"{title}:", str(error).split(": ", 1)[-1]))
+            text = re.sub(rf"^{name}[.\d]*:", f"{title}:", str(error).split(": ", 1)[-1])
+            self.complain(re.sub(r"tuple should have (at \w+ \d+) item.*", r"give \1 values.", text))
             return
         self.value = changed
         self._refresh()

@@ -39,6 +39,7 @@ CUT_TOOLS: dict[type[Cut], tuple[str, str]] = {
     ArcCut: ("A", "Drag from the centre outwards."),
     RadialCut: ("R", "Drag from the centre outwards."),
 }
+FOR_MAPS = ("Correct drift", "Denoise", "Fit peaks", "Snap to lattice directions")
 # What the toolbar's buttons add to their names in a tooltip.
 TIPS = {
     "Correct drift": "Straighten the atomic lattice, and move every channel with it.",
@@ -75,6 +76,7 @@ class Menus:
         )
         self._toolbar()
         self._studio.document.changed.connect(self._refresh)
+        self._studio.results.scene_changed.connect(self._refresh)
         self._studio.document.view_changed.connect(self._refresh_view)
         window.board.tool.changed.connect(self._refresh_tools)
         self._refresh()
@@ -265,6 +267,11 @@ class Menus:
     def _refresh(self) -> None:
         for action in self._need_file:
             action.setEnabled(self._studio.document.entry is not None)
+        if scene := self._studio.results.scene:
+            for_maps = [self.actions[text] for text in FOR_MAPS] + [*self._tools.values(), *self._toggles.values()]
+            for action in for_maps:
+                action.setEnabled(scene.has_map)
+            self.actions["Movie of the sweep…"].setEnabled(scene.has_map and scene.energy.size > 1)
         self._refresh_view({"q_unit"})
 
     def _refresh_view(self, names: set[str]) -> None:

@@ -56,6 +56,11 @@ class Scene:
     def has_spectra(self) -> bool:
         return (self.spectra.energy if self.spectra else self.energy).size > 1
 
+    @property
+    def has_map(self) -> bool:
+        """Whether it is more than one spectrum."""
+        return self.real is None or self.real.values[0].size > 1
+
     def cube(self, space: Space) -> Cube | None:
         return self.real if space == "real" else self.q
 

@@ -8,6 +8,7 @@ from qpi_studio.pipeline.declared import Declared, setting
 QUnit = Literal["rad/nm", "1/Å", "2π/a"]
 View = Literal["topography", "map", "q", "cut", "spectrum"]
 Colormap = Literal["viridis", "magma", "inferno", "cividis", "gray", "gray_r", "afmhot", "Blues_r", "bone_r", "RdBu_r"]
+TREATMENT_TIP = "Write on a picture that it is denoised, symmetrised or reconstructed."
 
 
 class Contrast(Declared):
@@ -79,6 +80,7 @@ class Figure(Export):
     q_unit: QUnit = setting("rad/nm", "Unit of q", "2π/a needs a lattice.")
     overlays: bool = setting(True, "Cuts and fits", "Draw cuts and fitted peaks over the picture.")
     split: bool = setting(False, "Raw on the left", "Draw the left half from the unprocessed data.")
+    name_treatment: bool = setting(True, "Name the treatment", TREATMENT_TIP, advanced=True)
     veil_inferred: bool = setting(False, "Veil inferred pixels", "Dim what a reconstruction filled in.")
     bragg_peaks: bool = setting(False, "Bragg peaks", "Mark the Bragg peaks in q space.")
     brillouin_zone: bool = setting(False, "Brillouin zone", "Draw the first Brillouin zone in q space.")

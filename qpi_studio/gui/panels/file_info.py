@@ -7,6 +7,18 @@ from qpi_studio.gui.editors import Choice
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import column, plain_tip
 
+_UNITS = {"nm": " nm", "deg": "°", "v": " V", "a": " A"}
+
+
+def _facts(measurement: Measurement) -> list[tuple[str, str]]:
+    """What the reader made of the header, in words: "size_nm" is a "Size" in nm."""
+    lines = []
+    for name, text in measurement.described().items():
+        stem, _, ending = name.rpartition("_")
+        title, text = (stem, text + _UNITS[ending]) if ending in _UNITS else (name, text)
+        lines.append((title.replace("_", " ").capitalize(), {"True": "yes", "False": "no"}.get(text, text)))
+    return lines
+
 
 class ChannelChoice(Choice):
     """The channel that plays a role. The guess is shown until the user chooses."""
@@ -62,7 +74,7 @@ class FilePanel(QWidget):
             return
         self._shown = measurement
         self.tree.clear()
-        entries = [*measurement.described().items(), *measurement.header.items()] if measurement else []
+        entries = [*_facts(measurement), *measurement.header.items()] if measurement else []
         for name, value in entries:
             line = QTreeWidgetItem(self.tree, [name, value])
             for place, text in enumerate((name, value)):

@@ -14,7 +14,7 @@ from qpi_studio.gui.panels.point_picker import FIT_TOOLS
 from qpi_studio.gui.panels.sample_tools import SamplesTool
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.board import Board
-from qpi_studio.gui.widgets import push_button, row, say
+from qpi_studio.gui.widgets import push_button, say
 from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits import CompareSamples, ModelOverlay, OctetFit, SpotFit
@@ -42,10 +42,11 @@ class FitsPanel(ItemPanel):
 
     def __init__(self, studio: Studio, board: Board) -> None:
         self._board, self._is_in_front = board, False
+        self._reported: type | None = None  # the kind of fit whose result is on show
         super().__init__(studio, board.fit_report)
         tip = "The multi-panel figure, every table and a methods paragraph"
         self.publish = push_button("Export for a paper…", tip, lambda: studio.attempt(self.export_paper))
-        self.outcome.addLayout(row(self.publish, None))
+        self.footer.insertWidget(0, self.publish)
         studio.results.fits_changed.connect(self.refresh)
         self.refresh()
 
@@ -82,6 +83,8 @@ class FitsPanel(ItemPanel):
 
     def new_item(self, kind: Any) -> Fit:
         cut, entry = self.studio.results.cut, self.studio.document.entry
+        if cut is None and issubclass(kind, PeakSettings):
+            raise QpiStudioError("Peaks are fitted along a cut. Press L and drag in a map to draw one first.")
         given: dict[str, Any] = {"cut": cut.name} if cut and "cut" in kind.model_fields else {}
         if kind is CompareSamples:
             given = {
@@ -103,8 +106,15 @@ class FitsPanel(ItemPanel):
         found = self.studio.results.fits.get(self.item.name)
         report = found if isinstance(found, Report) else None
         pages = {name: page for tool in self.active_tools for name, page in tool.pages.items()}
+        if type(self.item) is not self._reported:  # or its choice of plots would stay on offer
+            self._reported = type(self.item)
+            self.report.show_report(None)
         say(self.problem, None if report else found)
-        self.report.show_report(report, pages, notice="" if report else "No result." if found else "Fitting…")
+        self.report.show_report(
+            report,
+            {} if found and not report else pages,
+            notice="" if report else "No result." if found else "Fitting…",
+        )
         if found is None:
             scene = self.studio.results.scene
             say(self.report.summary, "Fitting…" if scene and scene.is_whole else "Waiting for the recipe's steps…")

@@ -76,15 +76,18 @@ class ItemPanel(QWidget):
         self.form.edited.connect(self.replace_item)
         self._scrolled = Scrolled()
         self.details = column(self.explanation, self.form, gap=6)
-        self.outcome = column(self.problem, self.report, gap=6)  # a subclass adds its buttons
+        self.outcome = column(self.problem, self.report, gap=6)
         body = column(self.details, self.outcome, on=self._scrolled.content, gap=10)
         body.setContentsMargins(8, 0, 5, 2)
         body.addStretch(1)
         self.report.filled.connect(lambda has_view: body.setStretch(1, 1000 * has_view))
         top = column(row(add, None, *self._buttons, gap=2), self.list)
         top.setContentsMargins(8, 6, 5, 0)
-        column(top, self._scrolled, on=self).setStretch(1, 1)
+        self.footer = row(None)  # for a subclass's buttons, which a long report must not push out of sight
+        self.footer.setContentsMargins(8, 0, 5, 2)
+        column(top, self._scrolled, self.footer, on=self).setStretch(1, 1)
         self._listed: object = None
+        self._seen: tuple[Any, ...] = ()
         studio.document.changed.connect(self._follow_document)
         studio.results.scene_changed.connect(self.refresh)
 
@@ -103,7 +106,7 @@ class ItemPanel(QWidget):
     def fill_menu(self, menu: QMenu) -> None:
         """Have a menu offer whatever the buttons do to the selected item."""
         menu.clear()
-        own = [button for button in self._scrolled.findChildren(QPushButton) if button.isVisibleTo(self)]
+        own = [button for button in self.findChildren(QPushButton) if button.isVisibleTo(self) and not button.menu()]
         for buttons in (own, self.report.buttons if self.report.has_items else [], self._buttons):
             for button in buttons:
                 self._mirror(button, menu)
@@ -226,7 +229,11 @@ class ItemPanel(QWidget):
         names = [(item.name, getattr(item, "coordinates", "")) for item in named]
         if (listed := (self.items, document.workspace.active, names, document.recipe.inputs)) != self._listed:
             self._listed = listed
+            before, self._seen = self._seen, self.items
             self.refresh()
+            new = [index for index, item in enumerate(self.items) if item not in before]
+            if len(new) == 1 and len(self.items) == len(before) + 1:  # brought back by undo or redo, perhaps
+                self.list.setCurrentRow(new[0])
 
     def _selected(self) -> None:
         self._show_details()

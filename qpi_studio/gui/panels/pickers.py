@@ -32,7 +32,8 @@ class Picker(QDialog):
         self.setWindowTitle(title)
         self.image = ImageView()
         self.image.show_picture(map_picture(cube, panel.studio.results.energy), contrast)
-        self.buttons = QDialogButtonBox(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
+        self.buttons = QDialogButtonBox(self)  # with a parent, it is styled before it makes its buttons
+        self.buttons.setStandardButtons(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
         self.buttons.accepted.connect(self.accept)
         self.buttons.rejected.connect(self.reject)
         self.accepted.connect(self._apply)

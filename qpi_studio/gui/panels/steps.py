@@ -16,6 +16,7 @@ from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import push_button, row, say
 from qpi_studio.pipeline.declared import choices, detail
 from qpi_studio.pipeline.step import Step
+from qpi_studio.pipeline.steps.compare import Compare
 from qpi_studio.pipeline.steps.denoise import Denoise
 from qpi_studio.pipeline.steps.geometry import Crop
 from qpi_studio.pipeline.steps.lattice import LatticeStep
@@ -39,7 +40,7 @@ class StepsPanel(ItemPanel):
         self.list.itemChanged.connect(self._ticked)
         self.pin = push_button("Pin estimates", "Write what the step estimated into its settings", self._pin)
         self.retry = push_button("Run again", "Start the step again", studio.results.retry)
-        self.outcome.addLayout(row(self.pin, self.retry, None))
+        self.footer.insertLayout(0, row(self.pin, self.retry))
         studio.results.preview_changed.connect(self.show_result)
         self.refresh()
 
@@ -62,6 +63,10 @@ class StepsPanel(ItemPanel):
 
     def decorate(self, line: QListWidgetItem, item: Any) -> None:
         line.setCheckState(Qt.CheckState.Checked if item.enabled else Qt.CheckState.Unchecked)
+
+    def new_item(self, kind: Any) -> Step:
+        others = self.offered()["other"]
+        return kind(other=others[0]) if kind is Compare and len(others) == 1 else kind()
 
     def insert(self, item: Step) -> None:
         scene = self.studio.results.scene

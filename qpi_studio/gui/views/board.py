@@ -77,12 +77,12 @@ class Board(QWidget):
         """Those for which the file has something to show."""
         if (scene := self._studio.results.scene) is None:
             return []
-        has_map = scene.real is not None and scene.real.values[0].size > 1
+        has_map = scene.real is not None and scene.has_map
         wanted = {
             self.topography: has_map and scene.topography is not None,
             self.map: has_map,
-            self.q: has_map or scene.real is None,
-            self.cut: has_map or scene.real is None,
+            self.q: scene.has_map,
+            self.cut: scene.has_map,
             self.spectrum: scene.real is not None and (scene.has_spectra or not has_map),
         }
         return [pane for pane, is_wanted in wanted.items() if is_wanted]

@@ -11,7 +11,7 @@ from PySide6.QtCore import QEvent, QPointF, QSize, Qt, Signal
 from PySide6.QtGui import QColor, QFont, QFontMetrics
 
 from qpi_studio.data.results import Series
-from qpi_studio.export.colours import ON_IMAGE
+from qpi_studio.export.colours import ON_IMAGE, for_pale
 from qpi_studio.export.pictures import colours_of
 from qpi_studio.gui import theme
 from qpi_studio.gui.widgets import small_font
@@ -110,6 +110,7 @@ class Canvas(pg.PlotWidget):
     """Themed axes. Items are placed in the data's own units, and the axes scale what they print."""
 
     hovered = Signal(object)  # the point, or None when the mouse leaves
+    shade_changed = Signal()
 
     def __init__(self) -> None:
         self.box = Box()
@@ -117,6 +118,7 @@ class Canvas(pg.PlotWidget):
         axes = {side: _Axis(side, font) for side in ("left", "bottom")}
         super().__init__(viewBox=self.box, axisItems=axes, enableMenu=False, background=None)
         self._labels: dict[str, tuple[str, float]] = {}
+        self._is_pale = False
         self.setMinimumSize(120, 100)
         self.setContextMenuPolicy(Qt.ContextMenuPolicy.PreventContextMenu)  # at the press, it would swallow the release
         self.plotItem.hideButtons()
@@ -126,6 +128,15 @@ class Canvas(pg.PlotWidget):
 
     def sizeHint(self) -> QSize:
         return QSize(240, 220)
+
+    def set_pale(self, is_pale: bool) -> None:
+        """Say whether the picture is mostly white, so that what is drawn over it must be dark."""
+        if is_pale != self._is_pale:
+            self._is_pale = is_pale
+            self.shade_changed.emit()
+
+    def ink(self, colour: str) -> str:
+        return for_pale(colour) if self._is_pale else colour
 
     def label_axis(self, side: str, text: str, factor: float = 1.0) -> None:
         if self._labels.get(side) != (text, factor):
@@ -166,13 +177,14 @@ class Curves:
     """Series drawn on a canvas. Items are reused, since making them is slow."""
 
     def __init__(self, canvas: Canvas, *, z: float = 10, on_picture: bool = True) -> None:
-        self._box, self._z, self._on_picture = canvas.box, z, on_picture
+        self._box, self._ink, self._z, self._on_picture = canvas.box, canvas.ink, z, on_picture
         # A dark rim keeps a marker visible on the brightest colours, which is where peaks lie.
         self._dot_px, self._rim = (7, QColor(0, 0, 0, 220)) if on_picture else (5, QColor(0, 0, 0, 0))
         self._line_px = canvas.devicePixelRatio()  # pens count the screen's own pixels
         self._items: list[tuple[Any, Any, Any]] = []
         self._styles: dict[int, tuple[str, str]] = {}
-        self._shown = 0
+        self._shown: tuple[Sequence[Series], Sequence[str]] = (), ()
+        canvas.shade_changed.connect(self._show_again)
 
     def show(self, series: Sequence[Series], colours: Sequence[str] = ()) -> None:
         """`colours` has one for each series. By default they suit a picture."""
@@ -183,11 +195,14 @@ class Curves:
                 item.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
                 self._box.addItem(item, ignoreBounds=True)
         for index, (one, colour) in enumerate(zip(series, colours or colours_of(series, ON_IMAGE), strict=True)):
-            self._draw(index, one, colour)
-        for items in self._items[len(series) : self._shown]:
+            self._draw(index, one, self._ink(colour))
+        for items in self._items[len(series) : len(self._shown[0])]:
             for item in items:
                 item.hide()
-        self._shown = len(series)
+        self._shown = series, colours
+
+    def _show_again(self) -> None:
+        self.show(*self._shown)
 
     def _draw(self, index: int, series: Series, colour: str) -> None:
         line, marks, bars = self._items[index]

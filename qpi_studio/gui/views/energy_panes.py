@@ -16,9 +16,10 @@ from qpi_studio.pipeline.exports import Figure
 
 class EnergyLine(pg.InfiniteLine):
     def __init__(self, studio: Studio, canvas: Canvas, angle: int, colour: str) -> None:
-        pen, hovered = (pg.mkPen(colour, width=width * canvas.devicePixelRatio()) for width in (1, 3))
-        super().__init__(angle=angle, movable=True, pen=pen, hoverPen=hovered)
-        self._studio = studio
+        super().__init__(angle=angle, movable=True)
+        self._studio, self._canvas, self._colour = studio, canvas, colour
+        self._choose_pens()
+        canvas.shade_changed.connect(self._choose_pens)
         self.factor = 1.0  # from the data's energy to the canvas's
         self.setZValue(30)
         canvas.box.addItem(self, ignoreBounds=True)
@@ -27,6 +28,11 @@ class EnergyLine(pg.InfiniteLine):
 
     def follow(self, names: object = None) -> None:
         self.setValue(self._studio.results.energy * self.factor)
+
+    def _choose_pens(self) -> None:
+        colour, width = self._canvas.ink(self._colour), self._canvas.devicePixelRatio()
+        self.setPen(colour, width=width)
+        self.setHoverPen(colour, width=3 * width)
 
     def _drag(self) -> None:
         self._studio.document.look(energy=float(self.value() / self.factor))

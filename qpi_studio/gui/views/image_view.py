@@ -60,6 +60,7 @@ class _ScaleBar(pg.GraphicsWidget):
         super().__init__(box)
         self._box, self.factor, self.unit = box, 1.0, ""
         self.corner = QPointF()  # the picture's lower right
+        self.picture_width = 0.0
         self.setZValue(100)
         self.setAcceptedMouseButtons(Qt.MouseButton.NoButton)
         box.sigResized.connect(self._place)
@@ -74,7 +75,7 @@ class _ScaleBar(pg.GraphicsWidget):
         if not self.unit or not 0 < shown < np.inf:
             return
         painter.setFont(small_font())
-        length = round_length(shown / 4)
+        length = round_length(min(shown, self.picture_width * self.factor) / 4)
         width = length / shown * self.width()
         text = f"{length:g} {'× ' if self.unit == '2π/a' else ''}{self.unit}"
         plate = QRectF(
@@ -141,7 +142,7 @@ class ImageView(QWidget):
             movable=True,
             pen="w",
             label="raw",
-            labelOpts={"position": 0.95, "color": "w", "fill": (0, 0, 0, 140), "anchors": [(1, 0.5)] * 2},
+            labelOpts={"position": 0.86, "color": "w", "fill": (0, 0, 0, 140), "anchors": [(1, 0.5)] * 2},
         )
         box = self.canvas.box
         for item in (self._image, self._veil, self._left, self.divider):
@@ -150,6 +151,13 @@ class ImageView(QWidget):
         self.divider.hide()
         self.overlays = Curves(self.canvas)
         self._scale_bar = _ScaleBar(box)
+        self.treatment = pg.TextItem(color="w", fill=(0, 0, 0, 120), anchor=(1, 0))
+        self.treatment.setFont(small_font())
+        self.treatment.textItem.document().setDocumentMargin(2)
+        self.treatment.setParentItem(box)
+        self.treatment.setZValue(100)
+        for signal in (box.sigResized, box.sigRangeChanged):
+            signal.connect(self._place_treatment)
         self.divider.sigPositionChanged.connect(self._divide)
         box.reset.connect(self.zoom)
         box.sigRangeChangedManually.connect(self._note_zoom)
@@ -169,6 +177,9 @@ class ImageView(QWidget):
         previous, self.picture = self.picture, picture
         self._image.setVisible(picture is not None)
         self._left.setVisible(left is not None)
+        self.treatment.setText(picture.treatment if picture else "")
+        self.treatment.setVisible(bool(picture and picture.treatment))
+        self._place_treatment()
         if picture is None:
             self.colour_bar.show_scale(None)
             self.divider.hide()
@@ -176,6 +187,7 @@ class ImageView(QWidget):
         self._contrast, self._beside = contrast, left
         self.scale = picture.scale(contrast, self.ranges)
         self._image.show_picture(picture, self.scale)
+        self.canvas.set_pale(self.scale.is_pale)
         self.colour_bar.show_scale(self.scale, picture.name, picture.unit)
         if left is not None:
             self._left.show_picture(left, left.scale_beside(picture, contrast, self.ranges))
@@ -190,6 +202,7 @@ class ImageView(QWidget):
             self.canvas.box.setAspectLocked(is_map)
             self._scale_bar.factor, self._scale_bar.unit = picture.x.factor, picture.x.unit if is_map else ""
             self._scale_bar.corner = QPointF(picture.x.edges[1], picture.y.edges[0])
+            self._scale_bar.picture_width = float(np.ptp(picture.x.edges))
             self._scale_bar.update()
             self._refit()
 
@@ -235,6 +248,13 @@ class ImageView(QWidget):
         )
         inferred = " (inferred)" if picture.inferred is not None and picture.inferred[pixel] else ""
         return "     ".join([*parts, f"{picture.name} = {value}{inferred}"])
+
+    def _place_treatment(self) -> None:
+        """In the upper right corner of as much of the picture as is in view."""
+        if picture := self.picture:
+            box = self.canvas.box
+            corner = box.mapFromView(QPointF(picture.x.edges[1], picture.y.edges[1]))
+            self.treatment.setPos(min(corner.x(), box.width()) - 4, max(corner.y(), 0) + 4)
 
     def _note_zoom(self) -> None:
         self.is_zoomed = True

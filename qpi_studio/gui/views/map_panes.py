@@ -15,6 +15,10 @@ from qpi_studio.pipeline.exports import Figure, View
 _REPAINTING = {"energy", "q_unit", "contrasts", "split", "veil_inferred"}
 
 
+def is_flat(cube: Cube) -> bool:
+    return bool(np.fmin.reduce(cube.values, axis=None) == np.fmax.reduce(cube.values, axis=None))
+
+
 class MapPane(ImagePane):
     """One layer of the recipe's result in one space, with the cuts that lie in it."""
 
@@ -70,6 +74,10 @@ class MapPane(ImagePane):
         if cube is None or results.scene is None:
             self.image.show_picture(None)
             self.turn_to("Add a Fourier transform to the recipe." if results.scene and self.space == "q" else "")
+            return
+        if self.view == "topography" and is_flat(cube):
+            self.image.show_picture(None)
+            self.turn_to("The height is the same everywhere, as when the feedback is off.")
             return
         preview = results.preview.cube if results.preview and self.view != "topography" else None
         shown = preview if preview and preview.space == self.space else cube

@@ -25,7 +25,14 @@ from qpi_studio.pipeline.report import Report
 
 Item = Cube | Plot | Table
 _VIEWS: dict[type, type[QWidget]] = {Cube: ImageView, Plot: PlotView, Table: TableView}
-_RESULT = re.compile(r"(\w+ = )(\S+ ± [\d.]*\d)")
+_RESULT = re.compile(r"(\w+) = (\S+ ± [\d.]*\d)(?: (± \S+) \(q scale\)( \S+$)?)?")
+
+
+def _set_off(result: re.Match[str]) -> str:
+    """A result in bold, with its unit, and then in small type what the scale of q adds to its error."""
+    name, numbers, calibration, unit = result.groups("")
+    small = f' <small style="white-space: nowrap">{calibration} from the q scale</small>' if calibration else ""
+    return f"{name.replace('_', ' ')} = <b>{numbers}</b>{unit}{small}"
 
 
 class Page(QWidget):
@@ -48,8 +55,8 @@ class Summary(QLabel):
 
     def setText(self, text: str) -> None:
         self._plain = text
-        lines = (escape(line).replace("(q scale)", "(q&nbsp;scale)") for line in text.splitlines() if line)
-        marked = (f"<b>{line}</b>" if line.endswith(":") else _RESULT.sub(r"\1<b>\2</b>", line) for line in lines)
+        lines = (escape(line) for line in text.splitlines() if line)
+        marked = (f"<b>{line}</b>" if line.endswith(":") else _RESULT.sub(_set_off, line) for line in lines)
         super().setText("".join(f'<p style="margin: 0 0 4px 0">{line}</p>' for line in marked))
 
 
@@ -103,14 +110,14 @@ class ReportView(QWidget):
         """With a `notice` in place of a report, the choice stays, so that nothing jumps while a fit is made anew."""
         if (report, pages or {}, notice) == (self.report, self._pages, self._notice.text()):
             return
-        same_pages, self.report, self._pages = (pages or {}) == self._pages, report, pages or {}
+        same_pages, self.report, self._pages = not pages or pages == self._pages, report, pages or {}
         self._notice.setText(notice)
         self._items = {}
         if report:
             figures: dict[str, Item] = {**report.plots(), **report.pictures()}
             self._items = {**figures, **report.tables()} if self._plots_first else {**report.tables(), **figures}
         say(self.summary, report and report.summary())
-        if not (notice and same_pages):
+        if not (notice and same_pages and self.has_items):
             self.choice.offer(names := [*self._pages, *self._items])
             if names:
                 self.choice.show_value(self._wanted if self._wanted in names else names[0])
