@@ -95,6 +95,7 @@ def check_window(folder: Path, grid: Path) -> None:
 
 
 def use_window(window, folder: Path, grid: Path) -> None:
+    from PySide6.QtGui import QImage
     from PySide6.QtWidgets import QApplication, QMessageBox
 
     def after(action) -> None:
@@ -113,6 +114,8 @@ def use_window(window, folder: Path, grid: Path) -> None:
     require(results.fits["Dispersion"].track(0)[0].size > 20, "the demo was simulated, corrected and fitted")
     icons = [window.windowIcon(), window.menus.actions["Denoise"].icon()]
     require(not any(icon.pixmap(32).isNull() for icon in icons), "the icons are drawn")
+    style = [QImage(str(file)) for file in (RESOURCES / "style").glob("*.svg")]
+    require(style and not any(image.isNull() for image in style), "so are the style's arrows and ticks")
     window.grab().save(str(folder / "demo.png"))
     after(partial(window.files.open, [grid]))
     after(window.menus.actions["Denoise"].trigger)

@@ -35,7 +35,7 @@ class LatticeModel:
     def _response(
         self, setpoint: float | None, log_width: float, gap: float, strength: float, *parameters: float
     ) -> tuple[np.ndarray, ...]:
-        """T Λ / |T|, |T| and Im G at the nodes. With a set point, the first is the ratio of the means of T Λ and Im G."""
+        """T Λ / |T|, |T| and Im G at the nodes. With a set point, the first is mean(T Λ) / mean(Im G) up to it."""
         band = self.band.with_parameters(**dict(zip(self.band.parameters, parameters, strict=True)))
         energy, weights = path_to(setpoint) if setpoint else (self.mixture.nodes, np.zeros(0))
         response, sizes, local = self.lattice(band, energy + 1j * np.exp(log_width), gap_ev=gap, strength=strength)

@@ -32,7 +32,7 @@ def model_pattern(
     """
     z, phase = np.asarray(energy) + 1j * broadening_ev, np.radians(phase_deg)
     if isinstance(band, Parabola | Dirac):
-        radius = np.linspace(1e-6, 1, 1024) * (np.abs(q).max() + 1e-9)
+        radius = np.linspace(1e-4, 1, 1024) * (np.abs(q).max() + 1e-9)
         k_squared = radius_squared(band, z)[:, None] / 4
         if kind == "jdos":
             # With Im G for G, the product is Re(G G*) − Re(G G), and the first term has a closed form too.
