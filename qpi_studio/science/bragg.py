@@ -11,7 +11,7 @@ from qpi_studio.science.fourier import measured_box, q_axis, transform
 from qpi_studio.science.level import remove_surface
 
 MIN_PERIODS = 4  # across the frame; slower waves cannot be told from the background
-ABOVE_RING, ABOVE_STREAK = 14.0, 10.0  # in power; smoothed noise reaches about 12 times the median
+ABOVE_RING, ABOVE_STREAK = 14.0, 8.0  # in power; smoothed noise reaches about 12 times the median
 
 
 @dataclass(frozen=True, eq=False)
