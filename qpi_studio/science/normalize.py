@@ -4,7 +4,10 @@ from collections.abc import Callable
 
 import numpy as np
 
-WRONG_SIGN_LIMIT = 1e-3  # share of pixels; beyond it, dividing by the current scatters huge values over the map
+from qpi_studio.science.cleanup import robust
+
+CLEAR_OF_NOISE = 2.0  # a current that only just has the right sign gives as huge a ratio as one that has not
+UNSURE_LIMIT = 1e-3  # share of pixels; beyond it, dividing by the current scatters huge values over the map
 
 
 def ratio(top: np.ndarray, bottom: np.ndarray) -> np.ndarray:
@@ -47,17 +50,21 @@ def noisy_current_window(bias: np.ndarray, current_at: Callable[[int], np.ndarra
     """
     by_size = np.argsort(np.abs(bias), kind="stable")
 
-    def conductance_signs(layer: int) -> np.ndarray:
+    def chords(layer: int) -> np.ndarray:
+        """The measured currents, with the sign of I / V."""
         current = current_at(layer)
-        return np.sign(current[np.isfinite(current)] * np.sign(bias[layer]))
+        return current[np.isfinite(current)] * np.sign(bias[layer])
 
     # Some amplifiers invert the current, so the outermost measured layer sets the convention.
-    polarity = next((np.sign(signs.sum()) for signs in map(conductance_signs, by_size[::-1]) if signs.size), 1.0)
+    polarity = next((np.sign(np.sign(one).sum()) for one in map(chords, by_size[::-1]) if one.size), 1.0)
+    steps = np.diff(current_at(by_size[0]).ravel())
+    noise = robust.centre_and_spread(steps)[1] / np.sqrt(2) if np.isfinite(steps).any() else 0.0
     window = 1e-6 * float(np.ptp(bias))
     for side in (by_size[bias[by_size] > window], by_size[bias[by_size] < -window]):
         for layer in side:
-            signs = conductance_signs(layer)
-            if signs.size and np.mean(signs != polarity) <= WRONG_SIGN_LIMIT:
-                break
+            if (values := polarity * chords(layer)).size:
+                least = np.clip(np.median(values) / 4, 0, CLEAR_OF_NOISE * noise)
+                if np.mean(values <= least) <= UNSURE_LIMIT:
+                    break
             window = max(window, abs(float(bias[layer])))
     return window

@@ -134,6 +134,13 @@ def test_n_does_not_divide_by_a_current_lost_in_noise(setpoint_grid):
     assert n.steps[0]["zero_window_v"] >= 0.01 and n.values.min() > 0
 
 
+def test_n_does_not_divide_by_a_current_that_only_just_has_its_sign(tmp_path):
+    bias = np.linspace(-0.1, 0.1, 21)[:, None, None]
+    current = 1e-9 * (bias + 0.003 * np.random.default_rng(0).standard_normal((21, 64, 64)))
+    path = write_grid(tmp_path / "a.3ds", {"Current (A)": current, "LI X (S)": np.full(current.shape, 1e-9)})
+    assert np.abs(run(qs.load(path, conductance="LI X"), qs.Normalize()).values).max() < 4
+
+
 def test_z_and_r_pair_layers_by_energy(setpoint_grid):
     grid, v, m, _ = setpoint_grid(ends=(0.13, -0.075))
     z, r = run(grid, qs.Normalize(kind="Z")), run(grid, qs.Normalize(kind="R"))
