@@ -114,10 +114,17 @@ def _in_order(
     return _on_grid(centred, first, pitch, np.where(backwards, counts - 1 - pixels, pixels), counts)
 
 
+def _first_row_deg(positions_nm: np.ndarray) -> float:
+    """The clockwise angle of the first run of equal steps. Positions are rounded, so one step would not do."""
+    steps = np.diff(positions_nm, axis=0)
+    is_alike = np.hypot(*(steps - steps[:1]).T) < 0.3 * np.hypot(*steps[:1].T)
+    x, y = steps[np.logical_and.accumulate(is_alike)].sum(axis=0)
+    return -float(np.degrees(np.arctan2(y, x)))
+
+
 def place_freely(positions_nm: np.ndarray) -> Placement:
     """Place spectra that came with no frame: on a grid if they fill at least half of one, else as they lie."""
-    first_step = positions_nm[min(1, len(positions_nm) - 1)] - positions_nm[0]
-    for angle_deg in (0.0, -float(np.degrees(np.arctan2(first_step[1], first_step[0])))):
+    for angle_deg in (0.0, _first_row_deg(positions_nm)):
         frame = Frame(angle_deg=angle_deg)
         local = frame.from_scanner(positions_nm)
         first, span = local.min(axis=0), np.ptp(local, axis=0)

@@ -48,3 +48,11 @@ def test_a_spectrum_reads_the_same_however_it_was_saved(tmp_path, saved):
     current = qs.load(path).current
     assert current.energy.tolist() == [-0.1, 0, 0.2] and current.values.ravel().tolist() == [1, 2, 3]
     assert current.frame.origin_nm == pytest.approx((1, 2))
+
+
+def test_a_turned_grid_of_spectra_is_placed_though_its_positions_are_rounded(tmp_path):
+    for number, (row, column) in enumerate(np.ndindex(3, 40)):
+        place = 1500 + 0.2 * (column + 1j * row) * np.exp(-0.45j)
+        columns = {"Bias calc (V)": [0, 1], "Current (A)": [number, number]}
+        (tmp_path / f"{number}.dat").write_text(spectrum_text(columns, (round(place.real, 2), round(place.imag, 2))))
+    np.testing.assert_array_equal(qs.load(tmp_path).current.values[0], np.arange(120).reshape(3, 40))
