@@ -161,6 +161,11 @@ def test_a_patch_without_atoms_is_marked_and_bridged(tmp_path):
     assert np.isnan(qs.Recipe([qs.CorrectDrift(blank_unreliable=True)]).run(grid).values[0, 60, 100])
 
 
+def test_the_displacement_belongs_to_no_bias():
+    analysis = qs.Recipe([qs.CorrectDrift()]).analyse(qs.Cube.from_array(lattice_image((64, 64), 4, (9, 99)), [0], 0.1))
+    assert {picture.energy_unit for picture in analysis.reports[0][1].pictures().values()} == {""}
+
+
 def test_resampling_keeps_a_lattice_of_four_pixels():
     corrected = qs.Recipe([qs.CorrectDrift(), qs.Fourier()]).run(cube_of(lattice_image((128, 128), 4, (0, 90), bend)))
     power = np.abs(corrected.values[0, 58:71, 90:103]) ** 2

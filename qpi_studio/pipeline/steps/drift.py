@@ -10,6 +10,7 @@ from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import NoLatticeError, QpiStudioError
 from qpi_studio.data.lattice import Lattice
 from qpi_studio.pipeline.declared import setting
+from qpi_studio.pipeline.map_plots import as_image
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context
@@ -62,9 +63,7 @@ class DriftReport(WarpReport):
         u_x, u_y = self.drift.displacement
         fields = {"Displacement x": u_x, "Displacement y": u_y, "Unreliable areas": ~self.drift.reliable}
         return {
-            name: self.picture.replace(
-                values=field[None], name=name, unit="" if field.dtype == bool else self.picture.length_unit
-            )
+            name: as_image(self.picture, field, name, "" if field.dtype == bool else self.picture.length_unit)
             for name, field in fields.items()
         }
 
