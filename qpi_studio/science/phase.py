@@ -13,6 +13,15 @@ def phase_referenced(above: np.ndarray, below: np.ndarray) -> np.ndarray:
     return np.where(above == 0, np.float32(0), (below * np.exp(-1j * np.angle(above))).real)
 
 
+def error_of_sum(odd: np.ndarray, inside: np.ndarray) -> float:
+    """The standard error of a signed pattern's sum over a region, from the imaginary part of its multi-atom sum.
+
+    That part has the same noise and no signal. q and −q hold one value, so a region with both counts it twice.
+    """
+    opposite = np.ix_(*((2 * (size // 2) - np.arange(size)) % size for size in inside.shape))
+    return float(np.sqrt(np.sum(np.square(odd, dtype=float) * (1 + inside[opposite]), where=inside)))
+
+
 def one_sidedness(signal: np.ndarray) -> float:
     """The mean over the mean size: ±1 for a signal that keeps its sign, and near 0 for one that changes it."""
     return float(signal.sum() / (np.abs(signal).sum() or 1.0))

@@ -8,6 +8,7 @@ from hypothesis import strategies as st
 import qpi_studio as qs
 from qpi_studio.export.pictures import map_picture
 from qpi_studio.science.maps.regions import region_mask
+from tests.phase.toys import defect_map
 
 INTERBAND = ((5.3, 5.3), (11.1, 11.1))  # about (π, π) / a
 GAPS = (0.006, 0.012)
@@ -30,6 +31,17 @@ def test_haem_tells_a_gap_that_changes_sign_from_one_that_does_not():
     assert odd.values[:, region_mask(odd.x, odd.y, INTERBAND)].sum(axis=1) == pytest.approx(opposite.signal, rel=1e-4)
     scale = map_picture(odd, 0.009).scale()
     assert (scale.low, scale.colormap) == (-scale.high, "RdBu_r")
+
+
+def test_the_errors_of_the_signal_cover_the_truth():
+    misses, region = [], [(2, 2), (6, 6)]
+    for seed in range(4):
+        cube, places, truth = defect_map("changing sign", size=64, count=8, layers=16, noise=1, seed=seed)
+        analysis = qs.Recipe([qs.MultiAtom(defects_nm=places.tolist())], fits=[qs.Haem(region=region)]).analyse(cube)
+        report, inside = analysis.fit("HAEM"), region_mask(analysis.result.x, analysis.result.y, region)
+        misses.append((report.signal - (truth[8:] - truth[7::-1])[:, inside].sum(axis=1)) / report.error)
+    assert 0.7 < np.sqrt(np.mean(np.square(misses))) < 1.5
+    assert report.plots()["Antisymmetrised signal"].series[0].y_error is not None
 
 
 def test_phase_referencing_tells_them_apart_with_no_defect_positions():

@@ -17,9 +17,13 @@ from qpi_studio.pipeline.fits.settings import within
 from qpi_studio.pipeline.map_plots import against_energy, drawn
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
+from qpi_studio.pipeline.steps.defects import DefectReport, MultiAtom
 from qpi_studio.pipeline.steps.phase import BIAS_OFFSET, Antisymmetrize, PairedStep, PhaseReference
+from qpi_studio.science.defects.pattern import mean_phase
+from qpi_studio.science.fourier import transform
 from qpi_studio.science.maps.regions import region_mask
-from qpi_studio.science.phase import one_sidedness, scatter
+from qpi_studio.science.normalize import layers_at
+from qpi_studio.science.phase import error_of_sum, one_sidedness, scatter
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
@@ -32,6 +36,7 @@ CLEAR = 3.0
 class HaemReport(Report):
     energy: np.ndarray
     signal: np.ndarray  # Re g(+E) − Re g(−E), summed over the region
+    error: np.ndarray | None  # its 68 % error, if it comes straight from the multi-atom step
     referenced: np.ndarray  # the phase-referenced signal, likewise
     between: np.ndarray | None  # which energies lie between the gaps
     region: tuple[Pair, ...]
@@ -40,7 +45,10 @@ class HaemReport(Report):
     @property
     def keeps_sign(self) -> bool | None:
         """Whether the antisymmetrised signal has one sign between the gaps. None without gaps or a clear signal."""
-        if self.between is None or not np.abs(self.signal[self.between]).mean() > CLEAR * scatter(self.signal):
+        if self.between is None:
+            return None
+        noise = scatter(self.signal) if self.error is None else self.error[self.between].mean()
+        if not np.abs(self.signal[self.between]).mean() > CLEAR * noise:
             return None
         return abs(one_sidedness(self.signal[self.between])) > ONE_SIDED
 
@@ -48,7 +56,7 @@ class HaemReport(Report):
         if self.between is None:
             return "Give the two gaps to learn whether the signal keeps its sign between them."
         if self.keeps_sign is None:
-            return "Between the gaps the signal is within its scatter from energy to energy, so it tells nothing."
+            return "Between the gaps the signal is within its noise, so it tells nothing."
         share = (1 + abs(one_sidedness(self.signal[self.between]))) / 2
         verdict = (
             "keeps its sign, as for gaps of opposite sign"
@@ -60,18 +68,23 @@ class HaemReport(Report):
             "That reading holds for a weak, non-magnetic defect."
         )
 
-    def _curves(self) -> dict[str, np.ndarray]:
-        return {"Antisymmetrised": self.signal, "Phase-referenced": self.referenced}
+    def _curves(self) -> tuple[Series, ...]:
+        return (
+            Series("Antisymmetrised", self.energy, self.signal, y_error=self.error),
+            Series("Phase-referenced", self.energy, self.referenced),
+        )
 
     def plots(self) -> dict[str, Plot]:
         zero = Series("", self.energy[[0, -1]], np.zeros(2), "dashes")
         return {
-            f"{name} signal": against_energy(self.like, (name, self.like.unit), Series(name, self.energy, y), zero)
-            for name, y in self._curves().items()
+            f"{one.label} signal": against_energy(self.like, (one.label, self.like.unit), one, zero)
+            for one in self._curves()
         }
 
     def tables(self) -> dict[str, Table]:
-        columns = [Column(name.lower(), self.like.unit, values) for name, values in self._curves().items()]
+        columns = [Column(one.label.lower(), self.like.unit, one.y) for one in self._curves()]
+        if self.error is not None:
+            columns.append(Column("error of antisymmetrised", self.like.unit, self.error))
         return {"Signals": Table((Column("energy", self.like.energy_unit, self.energy), *columns))}
 
     def on_map(self, space: Space, energy: float) -> tuple[Series, ...]:
@@ -116,4 +129,19 @@ class Haem(Fit):
             between = within(energy - self.bias_offset_v, (low, high)) & np.isfinite(sums[0])
             if between.sum() < 3:
                 raise QpiStudioError("Fewer than three measured energies lie between the two gaps.")
-        return HaemReport(energy, sums[0], sums[1], between, self.region, layer)
+        error = self._errors(pattern, energy, inside, progress)
+        return HaemReport(energy, sums[0], error, sums[1], between, self.region, layer)
+
+    def _errors(self, pattern: Stage, energy: np.ndarray, inside: np.ndarray, progress: Progress) -> np.ndarray | None:
+        step, found = pattern.steps[-1] if pattern.steps else None, pattern.report
+        if not (isinstance(step, MultiAtom) and isinstance(found, DefectReport)):
+            return None
+        maps = pattern.history()[-2]
+        defects = found.in_pixels(maps.layers(0))
+        phase, errors = mean_phase(defects.positions[defects.kinds == step.kind], inside.shape), []
+        for index, one in enumerate(energy):
+            progress(index / energy.size, self.title)
+            pair = np.array([one, 2 * self.bias_offset_v - one])
+            above, below = layers_at(lambda layers: maps.layers(layers).values, maps.energy, pair)
+            errors.append(error_of_sum((transform((above - below)[None])[0] * phase).imag, inside))
+        return np.array(errors)

@@ -24,9 +24,12 @@ FEWEST_FOR_ALIASES = 12  # defects of each kind, to sample the places within a p
 
 def multi_atom_sum(spectra: np.ndarray, positions: np.ndarray) -> np.ndarray:
     """Re(spectra Σ exp(i q · r)) for each defect, for `fourier.transform`'s spectra and rows of (x, y) in pixels."""
-    ny, nx = spectra.shape[1:]
-    total = waves(positions[:, 1], q_axis(ny, 1)).T @ waves(positions[:, 0], q_axis(nx, 1))
-    return (spectra * (total / len(positions))).real
+    return (spectra * mean_phase(positions, spectra.shape[1:])).real
+
+
+def mean_phase(positions: np.ndarray, frame: tuple[int, ...]) -> np.ndarray:
+    """The mean of exp(i q · r) over the defects, indexed (qy, qx)."""
+    return waves(positions[:, 1], q_axis(frame[0], 1)).T @ waves(positions[:, 0], q_axis(frame[1], 1)) / len(positions)
 
 
 @plain_matrix_products()
