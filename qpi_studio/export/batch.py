@@ -89,7 +89,8 @@ def save_cube(result: Cube | Analysis, path: AnyPath, *, space: Space | None = N
         write_cube(result, path, recipe_toml=Recipe.from_record({"steps": result.steps}).to_toml())
     else:
         cube = result.cube(space) if space else result.result
-        write_cube(cube, path, recipe_toml=shareable(result).to_toml(), source_name=result.measurement.name)
+        recipe, source = shareable(result).to_toml(), result.measurement.name
+        write_cube(cube, path, recipe_toml=recipe, source_name=source, progress=result.run.progress)
     return [Path(path)]
 
 

@@ -61,12 +61,15 @@ def _figures(analysis: Analysis, movie: Movie) -> list[Figure]:
 
 
 def _energies(analysis: Analysis, movie: Movie) -> np.ndarray:
-    sweep = np.unique((analysis.stage("real") if movie.view == "map" else analysis.last).energy)
+    stage = analysis.stage("real") if movie.view == "map" else analysis.last
+    if not stage.points() and stage.layers(0).values.size == 1:
+        raise QpiStudioError("A movie needs maps, and this is a single spectrum.")
+    sweep = np.unique(stage.energy)
     first, last = movie.energy_v or (sweep[0], sweep[-1])
     rounding = 1e-6 * np.ptp(sweep)
     energies = sweep[(sweep >= min(first, last) - rounding) & (sweep <= max(first, last) + rounding)]
     if energies.size < 2:
-        raise QpiStudioError(f"A movie needs two or more layers, and there are {energies.size} in its range.")
+        raise QpiStudioError(f"A movie needs two or more layers, and its range holds {energies.size}.")
     return energies if first <= last else energies[::-1]
 
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.measurement import Measurement
+from qpi_studio.data.progress import Progress, silent
 from qpi_studio.io.assemble import facts_of, has_valid_axes
 from qpi_studio.io.files import AnyPath
 from qpi_studio.io.hdf5 import read_tree, reading, write_tree, writing
@@ -14,9 +15,11 @@ from qpi_studio.io.hdf5 import read_tree, reading, write_tree, writing
 FORMAT_VERSION = 1
 
 
-def write_cube(cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name: str = "") -> None:
+def write_cube(
+    cube: Cube, path: AnyPath, *, recipe_toml: str = "", source_name: str = "", progress: Progress = silent
+) -> None:
     with writing(path, "cube", FORMAT_VERSION, suffixes=(".h5", ".hdf5")) as file:
-        write_tree(file, "cube", cube)
+        write_tree(file, "cube", cube, progress)
         write_tree(file, "header", {"Source": source_name, "Recipe": recipe_toml})
         # For people and other programs, as ordinary strings. Only the checked copy above is read back.
         notes = {"recipe": recipe_toml, "source": source_name}

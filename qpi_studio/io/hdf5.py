@@ -13,6 +13,7 @@ from qpi_studio.data.cube import Cube, Frame
 from qpi_studio.data.errors import Cancelled, FileError, QpiStudioError
 from qpi_studio.data.lattice import Lattice
 from qpi_studio.data.points import Points
+from qpi_studio.data.progress import Progress, silent
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
 from qpi_studio.io.files import AnyPath, parsing, replacing
 from qpi_studio.io.header import MAX_CHANNEL_VALUES, MOST_DEFLATION
@@ -104,15 +105,19 @@ def reading(path: AnyPath, kind: str, newest: int) -> Iterator["h5py.File"]:
         raise FileError(path, f"this {kind} file is damaged: {error}") from error
 
 
-def write_tree(group: "h5py.Group", name: str, value: Any) -> None:
+def write_tree(group: "h5py.Group", name: str, value: Any, progress: Progress = silent) -> None:
     import h5py
 
-    if isinstance(value, np.ndarray):
-        if value.dtype.kind in "UO":
-            group.create_dataset(name, data=_fixed(value))
-        else:  # with a checksum for each layer, so that damaged numbers are noticed
-            layers = (1, *value.shape[1:]) if value.ndim == 3 and value[:1].size > 2**12 else None
-            group.create_dataset(name, data=value, chunks=layers, fletcher32=bool(value.ndim and value.size))
+    # Numbers get a checksum, for each layer of a stack, so that damage is noticed.
+    if isinstance(value, np.ndarray) and value.dtype.kind in "UO":
+        group.create_dataset(name, data=_fixed(value))
+    elif isinstance(value, np.ndarray) and value.ndim == 3 and value[:1].size > 2**12:
+        stack = group.create_dataset(name, value.shape, value.dtype, chunks=(1, *value.shape[1:]), fletcher32=True)
+        for index, layer in enumerate(value):
+            progress(index / len(value), "Writing")
+            stack[index] = layer
+    elif isinstance(value, np.ndarray):
+        group.create_dataset(name, data=value, fletcher32=bool(value.ndim and value.size))
     elif value is None:
         group.attrs[name] = h5py.Empty("f")
     elif isinstance(value, str):
@@ -123,7 +128,7 @@ def write_tree(group: "h5py.Group", name: str, value: Any) -> None:
         branch = group.create_group(name)
         branch.attrs["class"] = _fixed(type(value).__name__)
         for field in fields(value):
-            write_tree(branch, field.name, getattr(value, field.name))
+            write_tree(branch, field.name, getattr(value, field.name), progress)
     elif _is_plain(value):
         group.create_dataset(name, data=_fixed(json.dumps(value))).attrs["class"] = _fixed("json")
     else:
@@ -131,7 +136,7 @@ def write_tree(group: "h5py.Group", name: str, value: Any) -> None:
         branch.attrs["class"] = _fixed("dict" if isinstance(value, Mapping) else "tuple")
         branch.attrs["keys"] = _fixed(json.dumps(list(value if isinstance(value, Mapping) else range(len(value)))))
         for index, item in enumerate(value.values() if isinstance(value, Mapping) else value):
-            write_tree(branch, str(index), item)
+            write_tree(branch, str(index), item, progress)
 
 
 def read_tree(group: "h5py.Group", name: str, types: Mapping[str, type] = DATA_TYPES) -> Any:

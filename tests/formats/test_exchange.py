@@ -14,6 +14,7 @@ from PIL import Image, ImageSequence
 
 import qpi_studio as qs
 from qpi_studio.cli.main import main
+from qpi_studio.data.errors import Cancelled
 from qpi_studio.export.exchange import save_gwyddion, save_igor
 from qpi_studio.export.movie import frames, save_movie
 from qpi_studio.pipeline.exchange import GwyddionFile, IgorWave, Movie
@@ -142,3 +143,20 @@ def test_the_command_line_writes_all_three(tmp_path, small_grid):
     assert igor2.binarywave.load(next(tmp_path.glob("*.ibw")))["wave"]["wData"].shape == (64, 48, 15)
     with Image.open(tmp_path / "small_movie.gif") as movie:
         assert [frame.size for frame in ImageSequence.Iterator(movie)] == [(400, 160)] * 3
+
+
+def test_a_single_spectrum_makes_no_movie(tmp_path):
+    analysis = qs.Recipe().analyse(qs.Cube.from_array(np.ones((5, 1, 1)), range(5)))
+    with pytest.raises(qs.QpiStudioError, match="single spectrum"):
+        qs.save_movie(analysis, tmp_path / "a.gif")
+
+
+def test_writing_a_cube_can_be_cancelled_and_leaves_no_file(tmp_path):
+    def cancel(fraction, text="", preview=None):
+        if text == "Writing" and fraction > 0.4:
+            raise Cancelled
+
+    analysis = qs.Recipe().analyse(qs.Cube.from_array(np.ones((4, 80, 80))), progress=cancel)
+    with pytest.raises(Cancelled):
+        qs.save_cube(analysis, tmp_path / "a.h5")
+    assert not list(tmp_path.iterdir())
