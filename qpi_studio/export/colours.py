@@ -9,8 +9,9 @@ from qpi_studio.data.cube import Shading
 from qpi_studio.pipeline.exports import Contrast
 
 ON_IMAGE = ("#5fe3ff", "#ffffff", "#8dff8a", "#ffd84d", "#ff9ad5")  # for curves drawn over a picture
-_ON_PALE = dict(zip(ON_IMAGE, ("#00707a", "#000000", "#1d7a1a", "#7a5c00", "#a0207a"), strict=True))
+_ON_PALE = dict(zip(ON_IMAGE, ("#00b050", "#000000", "#e69f00", "#9933cc", "#808080"), strict=True))
 _PALE = ("RdBu_r", "gray_r")  # white where nothing happens
+ROUNDING = 4 * np.finfo(np.float32).eps
 SAMPLED_PIXELS = 16_000
 _COLORMAPS = {
     "topography": "afmhot",
@@ -41,8 +42,9 @@ class ColourScale:
         signed = shading != "plain"
         limits = contrast.limits or ((-np.pi, np.pi) if shading == "cyclic" else _percentiles(image, contrast, signed))
         low, high = sorted(limits)
-        if not high > low:
-            low, high = low - (abs(low) * 1e-3 or 1), high + (abs(high) * 1e-3 or 1)
+        if not high - low > ROUNDING * abs(high):  # stretched, the rounding of a flat picture would look like a pattern
+            span = abs(high) or 1
+            low, high = low - span * signed, high + span
         colormap = contrast.colormap or _COLORMAPS[shading if signed else view]
         return cls(float(low), float(high), "linear" if signed else contrast.scale, contrast.gamma, colormap)
 
@@ -72,7 +74,7 @@ class ColourScale:
 
 
 def for_pale(colour: str) -> str:
-    """The dark counterpart of a colour in `ON_IMAGE`, with any opacity kept."""
+    """The counterpart of a colour in `ON_IMAGE` that shows on white, red and blue. Any opacity is kept."""
     return _ON_PALE.get(colour[:7], colour[:7]) + colour[7:]
 
 

@@ -29,7 +29,7 @@ LAYOUT_PASSES = 6
 MARGIN_INCH = 0.03
 _ONE_AT_A_TIME = RLock()  # matplotlib's settings are global, and two jobs may draw
 _OUTLINED: dict[str, Any] = {"color": "white", "path_effects": [withStroke(linewidth=1.2, foreground="black")]}
-_PLATE: dict[str, Any] = {"color": "white", "bbox": {"facecolor": "black", "alpha": 0.45, "linewidth": 0, "pad": 1}}
+_PLATE: dict[str, Any] = {"facecolor": "black", "alpha": 0.6, "linewidth": 0}
 _STYLES: dict[str, dict[str, Any]] = {
     "line": {},
     "dashes": {"linestyle": "--"},
@@ -137,7 +137,17 @@ def draw_picture(
         axes.axvline((x0 + x1) / 2, color="white", linewidth=0.6)
         axes.text(0.47, 0.97, "raw", transform=axes.transAxes, ha="right", va="top", **_OUTLINED)
     words = picture.treatment.replace(" ", "\n")
-    axes.text(0.98, 0.98, words, transform=axes.transAxes, ha="right", va="top", size="small", **_PLATE)
+    axes.text(
+        0.98,
+        0.98,
+        words,
+        transform=axes.transAxes,
+        ha="right",
+        va="top",
+        size="small",
+        color="white",
+        bbox=_PLATE | {"pad": 1},
+    )
     draw_overlays(axes, picture, scale, overlays)
     axes.set(xlim=(x0, x1), ylim=(y0, y1), aspect="equal" if picture.is_map else "auto")
     _label(axes.xaxis, x.label)
@@ -161,7 +171,7 @@ def draw_picture(
             frameon=True,
             size_vertical=thickness,
         )
-        ruler.patch.set(facecolor="black", alpha=0.45, linewidth=0)  # the bar must show on pale colours too
+        ruler.patch.set(**_PLATE)  # the bar must show on pale colours too
         axes.add_artist(ruler)
 
 

@@ -10,6 +10,7 @@ from qpi_studio.data.errors import Cancelled, FileError
 from qpi_studio.gui.files import Files
 from qpi_studio.gui.jobs import Job
 from qpi_studio.gui.panels.file_info import ChannelChoice
+from qpi_studio.gui.scene import Outcome
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.widgets import (
     changing_label,
@@ -17,16 +18,24 @@ from qpi_studio.gui.widgets import (
     plain_tip,
     push_button,
     row,
+    say,
     shortened,
     small_button,
     tool_button,
 )
 
 
+def _left_out(studio: Studio) -> dict[int, Outcome]:
+    """By their index, the enabled steps that the views do not hold."""
+    results, count = studio.results, len(studio.document.recipe.steps)
+    outcomes = {index: results.outcome(index) for index in range(count)} if results.scene else {}
+    return {index: outcome for index, outcome in outcomes.items() if outcome.state not in ("done", "off")}
+
+
 class FileBar(QWidget):
     def __init__(self, studio: Studio, files: Files) -> None:
         super().__init__()
-        self._document, self._files = studio.document, files
+        self._studio, self._document, self._files = studio, studio.document, files
         self._listed: list[tuple[str, str]] = []
         self.tabs = QTabBar(expanding=False, drawBase=False, elideMode=Qt.TextElideMode.ElideNone)
         self.tabs.setFocusPolicy(Qt.FocusPolicy.NoFocus)
@@ -36,8 +45,17 @@ class FileBar(QWidget):
         )
         self.channel.setMinimumContentsLength(20)
         self.channel.setFocusPolicy(Qt.FocusPolicy.NoFocus)  # a stray key must not change what is analysed
-        row(self.tabs, label("Channel", "faint"), self.channel, on=self).setStretch(0, 1)
+        self.running = label("", "faint")  # here it moves no view, as a banner that comes and goes would
+        self.running.setContentsMargins(0, 0, 16, 0)
+        row(self.tabs, self.running, label("Channel", "faint"), self.channel, on=self).setStretch(0, 1)
         self._document.changed.connect(self._refresh)
+        studio.results.scene_changed.connect(self._say_running)
+
+    def _say_running(self) -> None:
+        missing = _left_out(self._studio)
+        is_running = missing and next(iter(missing.values())).error is None
+        title = self._document.recipe.steps[min(missing)].title if is_running else ""
+        say(self.running, title and f"Shown without {title}, which is running")
 
     def _refresh(self) -> None:
         workspace = self._document.workspace
@@ -58,7 +76,7 @@ class FileBar(QWidget):
 
 
 class Banner(QFrame):
-    """Says so whenever the views are not the whole recipe."""
+    """Says so when a file or a step has failed, or was cancelled."""
 
     def __init__(self, studio: Studio, files: Files) -> None:
         super().__init__()
@@ -77,16 +95,11 @@ class Banner(QFrame):
 
     def _refresh(self) -> None:
         results, steps = self._studio.results, self._studio.document.recipe.steps
-        outcomes = {index: results.outcome(index) for index in range(len(steps))} if results.scene else {}
-        missing = [index for index, outcome in outcomes.items() if outcome.state not in ("done", "off")]
-        error = results.error
+        missing, error = _left_out(self._studio), results.error
         text = str(error or "")
-        if missing:
-            self._step = missing[0]
-            error = outcomes[self._step].error
-            reason = (
-                "It is running." if error is None else "It was cancelled." if isinstance(error, Cancelled) else error
-            )
+        if missing and (error := missing[min(missing)].error):
+            self._step = min(missing)
+            reason = "It was cancelled." if isinstance(error, Cancelled) else error
             text = f"Shown without {', '.join(steps[index].title for index in missing)}. {reason}"
         self.text.setText(text)
         self.show_step.setVisible(bool(missing))

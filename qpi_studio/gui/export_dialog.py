@@ -31,6 +31,12 @@ from qpi_studio.pipeline.publication import Publication
 REMEMBERED = ("format", "width_mm", "font_pt")
 
 
+def q_limit_on_screen(studio: Studio) -> float | None:
+    """How far from q = 0 the zoomed view of q space reaches, in rad/nm."""
+    zoom = studio.document.view.ranges.get("q")
+    return float(f"{min(max(map(abs, limits)) for limits in zoom):.3g}") if zoom else None
+
+
 def copy_figure(studio: Studio, figure: Figure) -> None:
     analyse, figure = studio.results.analysis_for_job(as_drawn=True), figure.replace(format="png", dpi=CLIPBOARD_DPI)
     studio.copy_picture(lambda progress: render(drawing_of(analyse(progress), figure), figure))
@@ -184,8 +190,7 @@ class PaperDialog(_PreviewDialog):
             raise QpiStudioError("Add a fit first. Export figure writes a single view.")
         super().__init__(studio, "Export for a paper", (760, 540), label(about, "faint", wrap=True))
         self._listed = next((one for one in studio.document.recipe.exports if isinstance(one, Publication)), None)
-        zoom = studio.document.view.ranges.get("q")
-        reach = float(f"{min(max(map(abs, limits)) for limits in zoom):.3g}") if zoom else None
+        reach = q_limit_on_screen(studio)
         on_screen = Publication(name="paper", energy_v=float(f"{studio.results.energy:.6g}"), q_limit=reach)
         self.form.show_value(self._listed or on_screen)
         self._draw()

@@ -14,6 +14,7 @@ from qpi_studio.export.movie import save_movie
 from qpi_studio.export.script import python_script
 from qpi_studio.gui import theme
 from qpi_studio.gui.editors import Choice
+from qpi_studio.gui.export_dialog import q_limit_on_screen
 from qpi_studio.gui.manual import FIRST
 from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.panels.simulate import SimulateDialog
@@ -24,6 +25,7 @@ from qpi_studio.gui.widgets import icon
 from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.cuts import ArcCut, Cut, LineCut, PathCut, RadialCut
 from qpi_studio.pipeline.demo import READY
+from qpi_studio.pipeline.exchange import Movie
 from qpi_studio.pipeline.exports import QUnit
 from qpi_studio.pipeline.fits.peaks import PeakFit
 from qpi_studio.pipeline.steps.denoise import Denoise
@@ -140,9 +142,7 @@ class Menus:
         others = menu.addMenu("Export as")
         self.add(others, "Gwyddion file…", partial(self._export, save_gwyddion, "cube", {".gwy": "Gwyddion"}))
         self.add(others, "Igor wave…", partial(self._export, save_igor, "cube", {".ibw": "Igor binary wave"}))
-        self.add(
-            others, "Movie of the sweep…", partial(self._export, save_movie, "sweep", {".gif": "GIF", ".mp4": "MP4"})
-        )
+        self.add(others, "Movie of the sweep…", self._export_movie)
         self.add(menu, "Export for a paper…", window.fits.export_paper)
         self.add(menu, "Export everything…", window.exports.write_all, "Ctrl+Shift+E")
         menu.addSeparator()
@@ -317,6 +317,11 @@ class Menus:
     def _export(self, save: Callable[..., object], name: str, kinds: dict[str, str]) -> None:
         if path := self._studio.ask_save("Export", f"{self._studio.stem}_{name}", kinds):
             self._studio.export("Exporting", lambda analysis: save(analysis, path))
+
+    def _export_movie(self) -> None:
+        """With q space zoomed and labelled as on screen."""
+        movie = Movie(q_limit=q_limit_on_screen(self._studio), q_unit=self._window.board.q.figure().q_unit)
+        self._export(partial(save_movie, movie=movie), "sweep", {".gif": "GIF", ".mp4": "MP4"})
 
     def _copy_script(self) -> None:
         if entry := self._studio.document.entry:

@@ -67,3 +67,11 @@ def test_a_figure_says_what_was_done_to_it(tmp_path):
 
     assert says() == (True, True)
     assert says(view="map") == says(name_treatment=False) == (False, False)
+
+
+def test_rounding_is_not_stretched_into_a_pattern():
+    q = np.linspace(-20, 20, 32)
+    flat = np.full((1, 32, 32), 6.7e-15, np.float32)
+    disc = np.where(np.hypot(q, q[:, None]) < 15, np.nextafter(flat, np.float32(1)), flat)
+    picture = map_picture(qs.Cube(disc, np.zeros(1), q, q, space="q"), 0)
+    assert np.ptp(picture.scale().fraction(picture.values)) < 1 / 255

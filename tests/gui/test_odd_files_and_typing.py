@@ -4,10 +4,11 @@ import numpy as np
 import pytest
 
 import qpi_studio as qs
+from qpi_studio.gui import menus
 from qpi_studio.gui.editors import Typed
 from qpi_studio.gui.views.report_view import Summary
 from qpi_studio.io.write_3ds import write_3ds
-from tests.window import open_file, settle, trigger, type_into
+from tests.window import answer_save, open_file, settle, trigger, type_into
 
 
 def noise_grid(path, *, pixels=24, pixel_nm=0.2, is_flat=False):
@@ -85,3 +86,13 @@ def test_marks_turn_dark_on_a_pale_picture(window, tmp_path):
     assert line.pen.color().name() == "#ffffff"
     window.studio.document.look(contrasts={"cut": qs.Contrast(colormap="gray_r")})
     assert line.pen.color().name() == "#000000"
+
+
+def test_a_movie_takes_the_zoom_and_unit_on_screen(window, tmp_path, monkeypatch):
+    open_file(window, noise_grid(tmp_path / "a.3ds"))
+    window.studio.document.look(ranges={"q": ((-5, 5), (-5, 5))}, q_unit="1/Å")
+    movies = []
+    monkeypatch.setattr(menus, "save_movie", lambda _, path, movie: movies.append(movie) or [path])
+    answer_save(window, monkeypatch, tmp_path / "a.gif")
+    trigger(window, "Movie of the sweep…")
+    assert movies == [qs.Movie(q_limit=5, q_unit="1/Å")]

@@ -154,8 +154,10 @@ def test_a_long_job_previews_and_is_cancelled_and_run_again(opened, qtbot, monke
     qtbot.waitUntil(lambda: "so far" in opened.board.q.image.picture.name and opened.status.cancel.isVisible())
     opened.studio.document.edit_item("cuts", 0, qs.LineCut(end=(3, 4)))
     qtbot.waitUntil(lambda: opened.studio.results.section.position[-1] == 5)
+    assert "Denoise" in opened.file_bar.running.text() and opened.banner.isHidden()  # a banner would move the views
     opened.status.cancel.click()
     settle(opened)
+    assert opened.file_bar.running.isHidden()
     assert "cancelled" in opened.banner.text.text() and "so far" not in opened.board.q.image.picture.name
     release.set()
     opened.banner.retry.click()

@@ -5,7 +5,7 @@ from functools import partial
 from qpi_studio.export.batch import default_name, write_exports
 from qpi_studio.gui.panels.items import ItemPanel
 from qpi_studio.gui.studio import Studio
-from qpi_studio.gui.widgets import push_button, row
+from qpi_studio.gui.widgets import push_button
 from qpi_studio.pipeline.exports import Figure
 
 
@@ -19,7 +19,7 @@ class ExportsPanel(ItemPanel):
     def __init__(self, studio: Studio) -> None:
         super().__init__(studio)
         tip = "Write every export, and the recipe with its estimates pinned, as qpi-studio run does"
-        self.outcome.addLayout(row(push_button("Export everything…", tip, self.write_all), None))
+        self.footer.insertWidget(0, push_button("Export everything…", tip, self.write_all))
         self.refresh()
 
     def describe(self, index: int) -> tuple[str, bool]:

@@ -1,5 +1,6 @@
 """The active file: which channels play which role, and its header."""
 
+from PySide6.QtCore import Qt
 from PySide6.QtWidgets import QFormLayout, QLineEdit, QTreeWidget, QTreeWidgetItem, QWidget
 
 from qpi_studio.data.measurement import Measurement
@@ -61,6 +62,7 @@ class FilePanel(QWidget):
         self.tree = QTreeWidget()
         self.tree.setRootIsDecorated(False)
         self.tree.setAlternatingRowColors(True)
+        self.tree.setTextElideMode(Qt.TextElideMode.ElideMiddle)  # in "Lock-in>Amplitude" the end matters too
         self.tree.setHeaderLabels(["Entry", "Value"])
         self.tree.setColumnWidth(0, 150)
         layout = column(self.search, self.tree, on=self, margin=8)
@@ -76,7 +78,7 @@ class FilePanel(QWidget):
         self.tree.clear()
         entries = [*_facts(measurement), *measurement.header.items()] if measurement else []
         for name, value in entries:
-            line = QTreeWidgetItem(self.tree, [name, value])
+            line = QTreeWidgetItem(self.tree, [name, " ".join(value.split())])
             for place, text in enumerate((name, value)):
                 line.setToolTip(place, plain_tip(text))
         self._filter(self.search.text())

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pyqtgraph as pg
 from PySide6.QtCore import Qt
-from PySide6.QtWidgets import QDialog, QDialogButtonBox
+from PySide6.QtWidgets import QDialog
 
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import NoLatticeError
@@ -32,15 +32,13 @@ class Picker(QDialog):
         self.setWindowTitle(title)
         self.image = ImageView()
         self.image.show_picture(map_picture(cube, panel.studio.results.energy), contrast)
-        self.buttons = QDialogButtonBox(self)  # with a parent, it is styled before it makes its buttons
-        self.buttons.setStandardButtons(QDialogButtonBox.StandardButton.Ok | QDialogButtonBox.StandardButton.Cancel)
-        self.buttons.accepted.connect(self.accept)
-        self.buttons.rejected.connect(self.reject)
+        done = push_button("OK", "Put this into the recipe", self.accept, main=True)
+        done.setDefault(True)
+        buttons = row(None, push_button("Cancel", "Leave the recipe as it is", self.reject), done)
         self.accepted.connect(self._apply)
-        self.buttons.button(QDialogButtonBox.StandardButton.Ok).setObjectName("main")
         self.controls = row()  # a subclass adds its own
         advice_label = label(advice, "faint", wrap=True)
-        column(advice_label, self.controls, self.image, self.buttons, on=self, margin=10).setStretch(2, 1)
+        column(advice_label, self.controls, self.image, buttons, on=self, margin=10).setStretch(2, 1)
         self.resize(620, 640)
 
     def settings(self) -> dict[str, Any]:

@@ -13,7 +13,7 @@ from qpi_studio.gui.forms import Form
 from qpi_studio.gui.studio import Studio
 from qpi_studio.gui.views.image_view import ImageView
 from qpi_studio.gui.views.report_view import ReportView
-from qpi_studio.gui.widgets import column, label, push_button, row, say
+from qpi_studio.gui.widgets import column, label, notice_label, push_button, row, say
 from qpi_studio.pipeline.declared import Declared
 from qpi_studio.pipeline.sparse_plan import Pattern, Plan
 from qpi_studio.pipeline.sparse_rehearsal import ORIGINAL, Rehearsal, RehearsalReport
@@ -25,6 +25,8 @@ SIDE_PX = 300
 class _Page(QWidget):
     """Advice, controls and any error on the left; a report on the right."""
 
+    awaited = ""  # said in the report's place while there is none
+
     def __init__(self, studio: Studio, advice: str, *controls: QWidget) -> None:
         super().__init__()
         self.studio, self.job = studio, f"sparse {id(self)}"
@@ -32,8 +34,17 @@ class _Page(QWidget):
         side = QWidget()
         side.setFixedWidth(SIDE_PX)
         column(label(advice, "faint", wrap=True), *controls, self.error, None, on=side, gap=8)
-        self.body = row(side, self.report, on=self, margin=10, gap=16)
+        self._notice = notice_label()
+        self._notice.setText(self.awaited)
+        self.report.filled.connect(self._fill)
+        self._right = column(self.report, self._notice, gap=0)
+        self.body = row(side, self._right, on=self, margin=10, gap=16)
+        self._fill(False)
         self.body.setStretch(1, 1)
+
+    def _fill(self, has_view: bool) -> None:
+        self._notice.setHidden(has_view)
+        self._right.setStretch(1, not has_view)
 
     def fail(self, error: QpiStudioError) -> None:
         say(self.error, None if isinstance(error, Cancelled) else error)
@@ -48,6 +59,8 @@ def _remembering_form(studio: Studio, default: Declared) -> Form:
 
 
 class RehearsePage(_Page):
+    awaited = "The quality at each fraction appears here, with the pictures that it gives."
+
     def __init__(self, studio: Studio) -> None:
         self.form = _remembering_form(studio, Rehearsal())
         self.start = push_button("Rehearse", "Thin out the map on screen and reconstruct it", self._toggle, main=True)
@@ -149,6 +162,8 @@ class PlanPage(_Page):
 
 
 class ReconstructPage(_Page):
+    awaited = "The reconstruction appears here, with its verdict on whether the points were enough."
+
     def __init__(self, studio: Studio) -> None:
         grid = push_button("Open a .3ds…", "Scattered points, or a grid with holes", self._open_grid)
         folder = push_button("Open a folder of .dat…", "One file for each point", self._open_folder)

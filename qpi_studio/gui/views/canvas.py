@@ -210,7 +210,7 @@ class Curves:
         if self._styles.get(index) != (series.style, colour):
             self._styles[index] = series.style, colour
             line.setZValue(self._z + (-0.5 if self._on_picture else 0.5))  # in a plot, a fit lies over its data
-            line.setOpacity(0.65 if self._on_picture and series.style == "dashes" else 1.0)
+            line.setOpacity(0.85 if self._on_picture and series.style == "dashes" else 1.0)
             line.setPen(
                 pg.mkPen(
                     colour,

@@ -17,6 +17,7 @@ from qpi_studio.gui.views.canvas import Canvas, Curves
 from qpi_studio.gui.widgets import column, small_font
 from qpi_studio.pipeline.exports import Contrast
 
+_PLATE = (0, 0, 0, 165)  # behind white words on a picture
 _UNMEASURED = np.array([[118, 121, 128, 255]], np.uint8)
 
 
@@ -87,7 +88,7 @@ class _ScaleBar(pg.GraphicsWidget):
             for place, size in ((corner.x(), self.width()), (corner.y(), self.height()))
         )
         plate.moveBottomRight(QPointF(right - 4, bottom - 4))
-        painter.fillRect(plate, QColor(0, 0, 0, 120))
+        painter.fillRect(plate, QColor(*_PLATE))
         painter.fillRect(QRectF(plate.center().x() - width / 2, plate.bottom() - 6, width, 2.5), QColor("white"))
         painter.setPen(QColor("white"))
         painter.drawText(plate.adjusted(0, 1, 0, 0), Qt.AlignmentFlag.AlignHCenter, text)
@@ -142,7 +143,7 @@ class ImageView(QWidget):
             movable=True,
             pen="w",
             label="raw",
-            labelOpts={"position": 0.86, "color": "w", "fill": (0, 0, 0, 140), "anchors": [(1, 0.5)] * 2},
+            labelOpts={"position": 0.95, "color": "w", "fill": _PLATE, "anchors": [(1, 0.5)] * 2},
         )
         box = self.canvas.box
         for item in (self._image, self._veil, self._left, self.divider):
@@ -151,7 +152,7 @@ class ImageView(QWidget):
         self.divider.hide()
         self.overlays = Curves(self.canvas)
         self._scale_bar = _ScaleBar(box)
-        self.treatment = pg.TextItem(color="w", fill=(0, 0, 0, 120), anchor=(1, 0))
+        self.treatment = pg.TextItem(color="w", fill=_PLATE, anchor=(1, 0))
         self.treatment.setFont(small_font())
         self.treatment.textItem.document().setDocumentMargin(2)
         self.treatment.setParentItem(box)
@@ -177,7 +178,7 @@ class ImageView(QWidget):
         previous, self.picture = self.picture, picture
         self._image.setVisible(picture is not None)
         self._left.setVisible(left is not None)
-        self.treatment.setText(picture.treatment if picture else "")
+        self.treatment.setText(picture.treatment.replace(" ", "\n") if picture else "")
         self.treatment.setVisible(bool(picture and picture.treatment))
         self._place_treatment()
         if picture is None:
