@@ -6,7 +6,7 @@ import scipy
 from qpi_studio.science.defects.plane import Plane
 
 OCTAVES = 4  # of the distance from the defect; the last begins at a quarter of the frame
-ABOVE_NOISE = 1.5  # in power
+ABOVE_NOISE = 2.0  # in power
 
 
 class Fading:
