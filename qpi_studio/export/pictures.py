@@ -15,7 +15,13 @@ from qpi_studio.pipeline.exports import Contrast
 
 UNEVEN_ROWS = 1024
 _SUPERSCRIPTS = str.maketrans("-0123456789", "⁻⁰¹²³⁴⁵⁶⁷⁸⁹")
-_TREATMENTS = {"Reconstruct": "reconstructed", "Denoise": "denoised", "Symmetrize": "symmetrised"}
+_TREATMENTS = {
+    "Reconstruct": "reconstructed",
+    "SmoothSpectra": "smoothed",
+    "FourierFilter": "filtered",
+    "Denoise": "denoised",
+    "Symmetrize": "symmetrised",
+}
 Ranges = Sequence[Pair | None] | None  # of x and of y, in the data's own units
 
 

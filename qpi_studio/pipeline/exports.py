@@ -8,7 +8,7 @@ from qpi_studio.pipeline.declared import Declared, setting
 QUnit = Literal["rad/nm", "1/Å", "2π/a"]
 View = Literal["topography", "map", "q", "cut", "spectrum"]
 Colormap = Literal["viridis", "magma", "inferno", "cividis", "gray", "gray_r", "afmhot", "Blues_r", "bone_r", "RdBu_r"]
-TREATMENT_TIP = "Write on a picture that it is denoised, symmetrised or reconstructed."
+TREATMENT_TIP = "Write on a picture that it is smoothed, filtered, denoised, symmetrised or reconstructed."
 
 
 class Contrast(Declared):
