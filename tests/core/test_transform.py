@@ -141,6 +141,13 @@ def test_n_does_not_divide_by_a_current_that_only_just_has_its_sign(tmp_path):
     assert np.abs(run(qs.load(path, conductance="LI X"), qs.Normalize()).values).max() < 4
 
 
+def test_n_says_why_it_has_a_unit(tmp_path):
+    ones = np.ones((3, 2, 2))
+    grid = qs.load(write_grid(tmp_path / "a.3ds", {"Current (A)": ones, "LI X (A)": ones}, ends=(0.1, 0.3)))
+    text = qs.Recipe([qs.Normalize()]).analyse(grid.with_roles(conductance="LI X")).reports[0][1].summary()
+    assert "not in siemens" in text and "of zero" not in text
+
+
 def test_z_and_r_pair_layers_by_energy(setpoint_grid):
     grid, v, m, _ = setpoint_grid(ends=(0.13, -0.075))
     z, r = run(grid, qs.Normalize(kind="Z")), run(grid, qs.Normalize(kind="R"))

@@ -80,7 +80,10 @@ class Normalize(LayerStep):
         if near == bias.size:
             raise QpiStudioError("N needs a current that is clear of the noise, and no layer has one.")
         rule = "take I / V from their neighbours" if self.near_zero == "interpolate" else "are left blank"
-        notes.append(f"Layers within {1e3 * window:.2f} mV of zero {rule}: {near} of {bias.size}.")
+        if near:
+            notes.append(f"Layers within {1e3 * window:.2f} mV of zero {rule}: {near} of {bias.size}.")
+        if source.layers(0).unit not in ("S", ""):
+            notes.append("N has a unit, since the map is not in siemens. Calibrate to siemens makes it a pure number.")
         return NormalizeReport(tuple(notes), window)
 
     def apply(self, block: Cube, context: Context) -> Cube:
