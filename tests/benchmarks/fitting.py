@@ -113,9 +113,9 @@ def random_grids(count, folder):
         for simulation, kinds, lattice in ((surface, "gN", []), (cuprate, "gNZ", [qs.FindLattice()])):
             grid = qs.load(simulation.write(folder / f"{simulation.band}{seed}.3ds"))
             for kind in kinds:
-                q = qs.Recipe([*lattice, qs.Normalize(kind=kind), qs.Fourier()]).run(grid)
                 found = rows.setdefault((simulation.band, kind), [])
                 try:
+                    q = qs.Recipe([*lattice, qs.Normalize(kind=kind), qs.Fourier()]).run(grid)
                     if lattice:
                         found.append(cuprate_misses(q, cuprate.e0_ev))
                     else:

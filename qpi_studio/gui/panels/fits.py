@@ -18,7 +18,7 @@ from qpi_studio.gui.widgets import push_button, say
 from qpi_studio.pipeline.checks import CheckMeasurement
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits import CompareSamples, ModelOverlay, OctetFit, SpotFit
-from qpi_studio.pipeline.fits.band import BandSettings
+from qpi_studio.pipeline.fits.band_settings import BandSettings
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.report import Report
 

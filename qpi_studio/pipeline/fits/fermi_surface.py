@@ -12,9 +12,9 @@ from qpi_studio.data.progress import Progress, silent
 from qpi_studio.data.results import Series
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.fits import crystal
-from qpi_studio.pipeline.fits.band import PatternSettings
 from qpi_studio.pipeline.fits.band_model import Preset, chosen_band
 from qpi_studio.pipeline.fits.band_report import BandReport
+from qpi_studio.pipeline.fits.band_settings import PatternSettings
 from qpi_studio.pipeline.fits.estimate import Estimate
 from qpi_studio.pipeline.undenoised import traceable
 from qpi_studio.science.bands import TightBinding

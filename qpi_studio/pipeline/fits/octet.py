@@ -10,9 +10,9 @@ from qpi_studio.data.errors import QpiStudioError
 from qpi_studio.data.progress import Progress, part, silent
 from qpi_studio.data.results import Column, Plot, Section, Series, Table
 from qpi_studio.pipeline.declared import setting
-from qpi_studio.pipeline.fits.band import BandSettings
 from qpi_studio.pipeline.fits.band_model import Preset, chosen_band
 from qpi_studio.pipeline.fits.band_report import BandReport, with_copies, zone_plot
+from qpi_studio.pipeline.fits.band_settings import BandSettings
 from qpi_studio.pipeline.fits.crystal import Crystal
 from qpi_studio.pipeline.fits.estimate import Estimate
 from qpi_studio.pipeline.fits.peak_report import PeakReport

@@ -24,6 +24,7 @@ class PeakReport(Report):
     model: np.ndarray  # (layer, position), NaN outside the fitted windows
     background: np.ndarray
     axis_unit: str = ""  # of the cube's x and y
+    hides_bragg: bool = False  # the cut crosses a Bragg peak that was left out
 
     @property
     def accepted(self) -> np.ndarray:
@@ -69,7 +70,8 @@ class PeakReport(Report):
             )
             where = first if energy.size == 1 else f"{energy.size} layers, from {first} to {last}"
             lines.append(f"Peak {peak + 1}: {where.strip()}.")
-        return "\n".join(lines) or f"No peak stands out from the noise along {self.cut}."
+        nothing = f"No peak stands out from the noise along {self.cut}."
+        return "\n".join(lines) or nothing + " Bragg peaks are passed over, unless you pick one." * self.hides_bragg
 
     def tables(self) -> dict[str, Table]:
         section = self.section

@@ -81,12 +81,14 @@ class PeakSettings(Fit):
 
     def along(self, cut: "Cut", cube: Cube, progress: Progress = silent) -> PeakReport:
         """Fit any cut through any cube, outside a recipe."""
-        section, hidden = cut.section(cube), None
+        section, hidden, crossed = cut.section(cube), None, False
         if self.avoid_bragg and cube.space == "q":
             marks = near_bragg_peaks(cube.x, cube.y, cube.lattice) & ~near_bragg_peaks(cube.x, cube.y, None)
             hidden = cut.section(cube.layers(0).replace(values=marks[None])).values[0] > 1e-3
+            crossed = bool(hidden.any())
             hidden |= np.hypot(*section.points.T) < 2.1 * min(cube.pixel)
-        return replace(self.on_section(section, hidden, progress), cut=cut.name, axis_unit=cube.axis_unit)
+        report = self.on_section(section, hidden, progress)
+        return replace(report, cut=cut.name, axis_unit=cube.axis_unit, hides_bragg=crossed)
 
     def on_section(self, section: Section, hidden: np.ndarray | None = None, progress: Progress = silent) -> PeakReport:
         """Fit a section. `hidden` marks the positions that a Bragg peak covers."""

@@ -66,7 +66,8 @@ class CompareSamples(Fit):
         names = self.samples or tuple(analysis.run.inputs)
         if not names or self.reference in names:
             raise QpiStudioError(
-                f"{self.name} needs other samples, as inputs of the recipe, named unlike the reference."
+                f"{self.name} needs other samples, each named unlike the reference. Add their files, which a recipe "
+                "file lists under [inputs]."
             )
         fits = [_for_samples(fit, analysis) if isinstance(fit, PeakSettings) else fit for fit in analysis.recipe.fits]
         plain = type(analysis)(analysis.recipe.replace(fits=fits), analysis.data, analysis.run)

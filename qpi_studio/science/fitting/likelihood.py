@@ -202,13 +202,13 @@ class PatternFit:
         slope : (name,)
             The shift for a unit change in `to`.
         doubts : (name, parameter)
-            The shift if a parameter's prior is off by its own width. It is large where the data say little.
+            The shift if a parameter's prior is off by half its generous width. It is large where the data say little.
         """
         self._linearise([*self.free_names, to], silent)
         order = list(self.parameters)
         inverse = damped_inverse(self.normal, self._free(self.free_names))[[order.index(name) for name in names]]
         pull = (inverse[:, self.slots].swapaxes(0, 1).astype(np.float32) @ self.jacobian).swapaxes(0, 1)
-        return pull, -inverse @ self.normal[order.index(to)], (inverse * np.sqrt(self.stiffness))[:, : len(order)]
+        return pull, -inverse @ self.normal[order.index(to)], (inverse * np.sqrt(self.stiffness) / 2)[:, : len(order)]
 
 
 def finished_fits(

@@ -24,8 +24,8 @@ REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
 # About how far the model's line shape misplaced the smallest ring of other simulators,
 # and how far the nonlinear part of the set-point effect misplaced all.
-SMALL_RING_ERROR_PX, FEEDBACK_ERROR_PX = 0.07, 0.06
-CLOSE = 0.04  # a minimum whose misfit is higher by this share is e times less likely
+SMALL_RING_ERROR_PX, FEEDBACK_ERROR_PX = 0.05, 0.06
+CLOSE = 0.02  # a minimum whose misfit is higher by this share is e times less likely
 MOST_HOPS = 3  # to a better minimum nearby
 
 
