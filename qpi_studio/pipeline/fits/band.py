@@ -75,6 +75,8 @@ class BandFit(PatternSettings):
         """Fit the band through the accepted points of peak fits."""
         band = self.template()
         axes = crystal.Crystal.of(cube, band)
+        is_n = crystal.quantity_of(cube) == "N"
+        reports = [report.apart_from_zero_bias() if is_n else report for report in reports]
         found = [report.wave_vectors(peak) for report in reports for peak in report.found]
         energy, q, error = (np.concatenate([np.zeros(0), *(one[part] for one in found)]) for part in range(3))
         kept = within(energy, self.energy_range)
@@ -90,6 +92,7 @@ class BandFit(PatternSettings):
             )
         fitted, misfit, points, name = min(options, key=lambda option: option[1])
         note = f"Fitted through {energy.size} peaks with k = {name}; χ² per degree of freedom is {misfit:.2g}."
+        note += " N holds peaks back near zero bias, so those are left out." * is_n
         return self.report(cube, fitted, points, note)
 
     def report(self, cube: Cube, fitted: FittedBand, points: Crossings, *notes: str) -> BandReport:

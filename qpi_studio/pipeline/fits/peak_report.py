@@ -1,6 +1,6 @@
 """Peaks fitted along a cut, as tables and overlays."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -50,10 +50,26 @@ class PeakReport(Report):
         before, q, after = (self.points_at(position + way) @ [1, 1j] for way in (-step, 0, step))
         return energy, q, (after - before) / (2 * step) * np.maximum(error, step / 100)
 
+    def apart_from_zero_bias(self) -> "PeakReport":
+        """Without the points that lie within a line width of the peak's place at zero bias.
+
+        N subtracts the ripples of all energies down to zero. Where those overlap the peak, they hold it back.
+        """
+        near = np.zeros_like(self.clear)
+        for peak in self.found:
+            energy, position, _ = self.track(peak)
+            inner = np.argsort(np.abs(energy))[: max(3, energy.size // 3)]
+            at_zero = np.polyfit(energy[inner], position[inner], 1)[1] if energy.size > 1 else position[0]
+            width = np.median(self.values["width"][peak][self.accepted[peak]])
+            near[peak] = np.abs(self.values["position"][peak] - at_zero) < width
+        return replace(self, rejected=self.rejected | near)
+
     def clearest_point(self, peak: int) -> tuple[float, float]:
         """(position, energy) where a peak stands out most."""
-        significance = np.nan_to_num(self.values["height"][peak] / (self.errors["height"][peak] + 1e-300))
-        layer = np.where(self.clear[peak], significance, -1).argmax()
+        # Weighted by the height, since a denoised layer with hardly any signal can still have a small error.
+        height = self.values["height"][peak]
+        clarity = np.nan_to_num(height * (height / (self.errors["height"][peak] + 1e-300)))
+        layer = np.where(self.clear[peak], clarity, -1).argmax()
         return float(self.values["position"][peak, layer]), float(self.section.energy[layer])
 
     def points_at(self, position: np.ndarray) -> np.ndarray:

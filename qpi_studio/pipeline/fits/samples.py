@@ -11,6 +11,7 @@ from qpi_studio.pipeline.cuts import RadialCut
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.fit import Fit
 from qpi_studio.pipeline.fits.band_report import BandReport
+from qpi_studio.pipeline.fits.crystal import quantity_of
 from qpi_studio.pipeline.fits.estimate import Estimate
 from qpi_studio.pipeline.fits.family import peak_reports
 from qpi_studio.pipeline.fits.fermi_surface import FermiSurfaceFit
@@ -18,11 +19,18 @@ from qpi_studio.pipeline.fits.peak_report import PeakReport
 from qpi_studio.pipeline.fits.peaks import PeakSettings
 from qpi_studio.pipeline.fits.samples_report import Branch, Sample, SamplesReport
 from qpi_studio.science.fitting.dispersion import rigid_shift, weighted_mean
+from qpi_studio.science.fitting.ripples import Quantity
 
 if TYPE_CHECKING:
     from qpi_studio.pipeline.analysis import Analysis
 
 MOST_TURN_DEG = 2.0
+N_ERROR = 0.15  # of a shift: N's line shape changes with the bias, which moved simulated shifts by about this much
+NOTES = {
+    "N": "In N, a peak moves with the band only once it is a line width from its place at zero bias. "
+    "Only those points count for the shift. model_shift uses all.",
+    **dict.fromkeys("ZR", "A ratio of +E and −E does not move rigidly with the band, so only model_shift holds."),
+}
 
 
 class CompareSamples(Fit):
@@ -77,21 +85,24 @@ class CompareSamples(Fit):
         if not self.fit_names():
             raise QpiStudioError(f"{self.name} has nothing to compare. Name a fit of peaks, or of a band.")
         samples: list[Sample] = []
+        quantity = _quantity(analysis)
         first = self._peaks(analysis)
         for name, other in self.analyses(analysis).items():
             try:
                 self._check_directions(analysis, other)
                 band, branches = self._band(other), _branches(first, self._peaks(other), moved=other is not analysis)
-            except QpiStudioError as error:
-                raise (QpiStudioError(f"{name}: {error}") if type(error) is QpiStudioError else error) from None
+            except QpiStudioError as fault:
+                raise (QpiStudioError(f"{name}: {fault}") if type(fault) is QpiStudioError else fault) from None
+            branches = () if quantity in "ZR" else branches
             shifts, errors = np.reshape([(branch.shift, branch.error) for branch in branches], (-1, 2)).T
-            shift = Estimate(*((0.0, 0.0) if other is analysis else weighted_mean(shifts, errors)), "eV")
+            mean, error = (0.0, 0.0) if other is analysis else weighted_mean(shifts, errors)
+            shift = Estimate(mean, float(np.hypot(error, N_ERROR * mean * (quantity == "N"))), "eV")
             estimates = ({"shift": shift} if self.peaks else {}) | (band.estimates if band else {})
             if band and (reference := samples[0].band if samples else band):
                 estimates = {"model_shift": _model_shift(reference, band)} | estimates
             value, estimates = self._value(name, estimates, other)
             samples.append(Sample(name, value, estimates, branches, band))
-        return SamplesReport(self.variable, tuple(samples))
+        return SamplesReport(self.variable, tuple(samples), NOTES.get(quantity, "") if self.peaks else "")
 
     def _check_directions(self, reference: "Analysis", sample: "Analysis") -> None:
         """A cut along the map's axes crosses another part of the pattern in a sample that is turned."""
@@ -111,6 +122,8 @@ class CompareSamples(Fit):
         found: dict[str, PeakReport] = {}
         for name in self.peaks:
             reports = peak_reports(analysis, name)
+            if _quantity(analysis) == "N":
+                reports = [report.apart_from_zero_bias() for report in reports]
             found |= {
                 f"{name} {number}" if len(reports) > 1 else name: report for number, report in enumerate(reports, 1)
             }
@@ -134,6 +147,10 @@ class CompareSamples(Fit):
         if self.variable == "Tc" and isinstance(fit, FermiSurfaceFit) and fitted is not None:
             estimates |= fit.replace(tc_k=value).dome_dopings(value, fitted)
         return value, estimates
+
+
+def _quantity(analysis: "Analysis") -> Quantity:
+    return quantity_of(analysis.last.layers(0))
 
 
 def _for_samples(fit: PeakSettings, reference: "Analysis") -> PeakSettings:

@@ -57,6 +57,7 @@ class SamplesReport(Report):
 
     variable: str
     samples: tuple[Sample, ...]
+    note: str = ""
 
     def __getitem__(self, name: str) -> dict[str, Estimate]:
         return {sample.name: sample.estimates for sample in self.samples}[name]
@@ -79,7 +80,7 @@ class SamplesReport(Report):
             ]
             texts += ["No cut gives a shift."] * (len(texts) < len(shown))
             lines += [f"{sample.name}, the reference:" if is_reference else f"{sample.name}:", *texts]
-        return "\n".join(lines)
+        return "\n".join([*lines, self.note]).strip()
 
     def tables(self) -> dict[str, Table]:
         label, unit = VARIABLES[self.variable]
