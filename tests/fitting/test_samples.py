@@ -55,7 +55,7 @@ def test_a_comparison_names_what_it_lacks():
 
 def test_n_gives_a_shift_only_from_peaks_that_have_left_their_place_at_zero_bias(tmp_path):
     def shift(last_v):
-        settings = {"pixels": 128, "pixel_nm": 0.8, "first_v": -0.03, "last_v": last_v, "layers": 16, "noise": 0.1}
+        settings = {"pixels": 192, "pixel_nm": 0.6, "first_v": -0.03, "last_v": last_v, "layers": 16, "noise": 0.1}
         reference, other = (
             qs.load(
                 qs.simulation_preset("surface-state", onset_ev=onset, phase_deg=-30, **settings).write(
@@ -65,11 +65,11 @@ def test_n_gives_a_shift_only_from_peaks_that_have_left_their_place_at_zero_bias
             for onset in (-0.2, -0.22)
         )
         fits = [qs.PeakFit(), qs.CompareSamples(peaks=["Peaks"], values={"Reference": 0, "B": 1})]
-        recipe = qs.Recipe([qs.Normalize(), qs.Fourier()], cuts=[qs.RadialCut(radius=3.9)], fits=fits)
+        recipe = qs.Recipe([qs.Normalize(), qs.Fourier()], cuts=[qs.RadialCut(radius=5)], fits=fits)
         return recipe.analyse(reference, inputs={"B": other}).fit("Samples")["B"]["shift"]
 
     assert np.isnan(shift(0.015).value)
-    wide = shift(0.1)
+    wide = shift(0.2)
     assert abs(wide.value + 0.02) < wide.error < 0.005
 
 

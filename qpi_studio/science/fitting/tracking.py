@@ -69,7 +69,8 @@ class Ridges:
     def _interest(self, track: Track) -> float:
         """A ridge that stands still is more often the lattice or the set-point effect than QPI."""
         found = track.position[np.isfinite(track.position)]
-        return track.strength / (2 if found.size > 4 and np.ptp(found) <= self.pixel else 1)
+        is_still = found.size > 4 and np.ptp(np.percentile(found, [25, 75])) <= self.pixel
+        return track.strength / (2 if is_still else 1)
 
     def follow(self, layer: int, sample: float) -> Track:
         """The ridge nearest to a point, followed to both sides until it fades. It is all NaN if none is near."""
