@@ -35,6 +35,11 @@ class Spectrum:
     def step(self) -> np.ndarray:
         return np.array([self.qx[1] - self.qx[0], self.qy[1] - self.qy[0]])
 
+    def folded(self, places: np.ndarray) -> np.ndarray:
+        """Where the pixels show each (qx, qy), however large."""
+        lowest = np.array([self.qx[0], self.qy[0]]) - self.step / 2
+        return (places - lowest) % (self.step * self.power.shape[::-1]) + lowest
+
     def heights(self, places: np.ndarray) -> np.ndarray:
         """The power within a pixel or so of each row of (qx, qy). It is zero beyond the largest q."""
         columns, rows = ((places - (self.qx[0], self.qy[0])) / self.step).round().T

@@ -63,6 +63,8 @@ def find_lattice(
         wanted = f"{kind + ' ' if kind else ''}lattice{f' near {constant:g} nm' if constant else ''}"
         raise NoLatticeError(f"No {wanted} shows in the image.")
     best = clear[0].lattice
+    if not constant and classify(*best.basis) in ("rectangular", "oblique"):
+        best = next((one.lattice for one in clear if _is_whole_cell(one.lattice, best, spectrum)), best)
     if not constant and best.constant_nm > ATOMIC_NM[1]:
         best = next((one.lattice for one in clear if _has_harmonic(one.lattice, best, spectrum)), best)
         best = next((one.lattice for one in candidates if _lies_under(one.lattice, best, spectrum)), best)
@@ -82,6 +84,7 @@ class _Candidate:
 def _candidates(spectrum: Spectrum, kind: LatticeKind | None) -> list[_Candidate]:
     """Each pair of peaks that could be a lattice of the kind, from the most likely."""
     peaks, strength = spectrum.peaks()
+    waves = _fundamentals(peaks, spectrum)
     candidates = []
     for i, j in combinations(range(len(peaks)), 2):
         found = classify(peaks[i], peaks[j], ratio=SEARCH_RATIO, degrees=SEARCH_DEG)
@@ -100,8 +103,39 @@ def _candidates(spectrum: Spectrum, kind: LatticeKind | None) -> list[_Candidate
             is_confirmed = misses.max() < 0.08 * np.hypot(*lattice.q1) + spectrum.step.max()
         score = strength[j] * (1 if is_confirmed else 0.3) / (1 + misfit**2)
         is_faint = strength[j] < (0.03 if is_confirmed else 0.1) * strength[0]
-        candidates.append(_Candidate(lattice, score, unequal > 2 or is_faint))
+        is_plain = is_confirmed and classify(peaks[i], peaks[j]) == found and strength[j] > 0.3 * strength[i]
+        is_stray = not is_plain and _are_unrelated(waves[[i, j]], spectrum)
+        candidates.append(_Candidate(lattice, score, unequal > 2 or is_faint or is_stray))
     return sorted(candidates, key=lambda one: -one.score)
+
+
+def _fundamentals(peaks: np.ndarray, spectrum: Spectrum) -> np.ndarray:
+    """Each peak or, if it is the second harmonic of a much higher one, that one. Pixels may have folded it back."""
+    heights = spectrum.heights(peaks)
+    misses = [np.abs(spectrum.folded(peaks[:, None] + times * peaks) / spectrum.step).max(axis=2) for times in (2, -2)]
+    is_harmonic = (np.minimum(*misses) < 1.6) & (heights[:, None] < 0.2 * heights)
+    return np.array([peaks[row.argmax()] if row.any() else peak for peak, row in zip(peaks, is_harmonic, strict=True)])
+
+
+def _are_unrelated(pair: np.ndarray, spectrum: Spectrum) -> bool:
+    """Whether two peaks are one wave or two separate ones, such as vibrations.
+
+    A crystal that shows 2 q1 also shows q1 ± q2 or 2 q2.
+    """
+    if np.array_equal(*pair):
+        return True
+    q1, q2 = (spectrum.centred(peak) for peak in pair)
+    places = spectrum.folded(np.array([q1, q2, 2 * q1, 2 * q2, q1 + q2, q1 - q2]))
+    own, doubled, mixed = spectrum.heights(places).reshape(3, 2)
+    return bool((doubled * own[::-1] / own).max() > 20 * max(mixed.max(), doubled.min()))
+
+
+def _is_whole_cell(long: Lattice, half: Lattice, spectrum: Spectrum) -> bool:
+    """Whether `half` is every other peak of a rectangular lattice, and weaker. Those can look more regular."""
+    orders = half.basis @ np.linalg.inv(long.basis)
+    is_half = np.abs(orders - orders.round()).max() < 0.15 and round(abs(np.linalg.det(orders.round()))) == 2
+    is_higher = spectrum.heights(long.basis).min() >= spectrum.heights(half.basis).min()
+    return bool(long.kind == "rectangular" and is_half and is_higher)
 
 
 def _has_harmonic(coarse: Lattice, fine: Lattice, spectrum: Spectrum) -> bool:
@@ -136,6 +170,18 @@ def _lies_under(atoms: Lattice, coarse: Lattice, spectrum: Spectrum) -> bool:
 def _has_constant(lattice: Lattice, constant: float) -> bool:
     constants = [lattice.constant_nm, lattice_from(lattice.basis[1], lattice.basis[0], lattice.kind).constant_nm]
     return any(abs(found / constant - 1) <= SEARCH_RATIO for found in constants)
+
+
+def is_vibration(lattice: Lattice, backward: np.ndarray, pixel: Pair) -> bool:
+    """Whether the backward scan shows a peak mirrored in qx and not in place, as it does a tone in time."""
+    try:
+        spectrum = Spectrum.of(backward, pixel)
+    except NoLatticeError:
+        return False
+    # Hysteresis moves the peaks of a true lattice a little.
+    in_place = spectrum.heights(refine_peaks(backward, pixel, lattice.basis))
+    mirrored = spectrum.heights(lattice.basis * (-1, 1))
+    return bool((mirrored > 10 * np.maximum(in_place, np.median(spectrum.power))).any())
 
 
 def refine_peaks(image: np.ndarray, pixel: Pair, peaks: np.ndarray) -> np.ndarray:

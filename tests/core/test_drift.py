@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import qpi_studio as qs
-from tests.made import lattice_image, write_grid
+from tests.made import lattice_image, write_grid, write_scan
 from tests.shared import CORPUS, bench_module, needs_shared
 
 
@@ -119,6 +119,33 @@ def test_two_faint_vibrations_are_no_lattice():
     strays = 0.2 * lattice_image((128, 128), (4, 4.4), (0, 124)) + lattice_image((128, 128), 2.3, (35,))
     with pytest.raises(qs.NoLatticeError):
         constant_of(strays + 0.1 * noise((128, 128)))
+
+
+@pytest.mark.parametrize(
+    "tones", [[(0.397, 0.202, 1), (0.794, 0.404, 0.3)], [(0.2, 0.05, 1), (0.4, 0.1, 0.3), (-0.06, 0.23, 0.5)]]
+)
+def test_tones_and_their_harmonics_are_no_lattice(tones):
+    y, x = np.indices((128, 128))
+    hum = sum(height * np.sin(2 * np.pi * (fx * x + fy * y)) for fx, fy, height in tones)
+    with pytest.raises(qs.NoLatticeError):
+        constant_of(hum + 0.1 * noise(hum.shape))
+
+
+def test_peaks_that_the_backward_scan_mirrors_are_vibrations(tmp_path):
+    waves = 1e-11 * (lattice_image((96, 96), 4, (20, 110)) + 0.1 * noise((96, 96)))
+    path = write_scan(tmp_path / "a.sxm", {"Z m": waves}, size_nm=(9.6, 9.6))
+    assert qs.Recipe([qs.FindLattice()]).run(qs.load(path)).lattice.kind == "square"
+    # The backward image is stored in the order of time, in which a tone runs on as it did forwards.
+    path.write_bytes(path.read_bytes()[: -4 * waves.size] + waves.astype(">f4").tobytes())
+    with pytest.raises(qs.NoLatticeError, match="vibrations"):
+        qs.Recipe([qs.CorrectDrift()]).run(qs.load(path))
+
+
+def test_a_long_cell_is_not_halved():
+    along, across = (lattice_image((128, 128), period, (angle,)) for period, angle in ((4, 10), (6.2, 100)))
+    atoms = np.exp(0.7 * along + 2 * across) + 0.1 * noise(along.shape)
+    lattice = qs.Recipe([qs.FindLattice()]).run(cube_of(atoms)).lattice
+    assert 2 * np.pi / np.hypot(*lattice.basis.T) == pytest.approx([0.4, 0.62], rel=0.01)
 
 
 @needs_shared

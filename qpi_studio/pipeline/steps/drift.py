@@ -94,7 +94,7 @@ class CorrectDrift(LatticeStep):
     def estimate(self, source: Stage) -> DriftReport:
         picture = self.picture(source)
         image, pixel = picture.values[0], picture.pixel
-        start = self.find(picture)
+        start = self.find(picture, source)
         drift = science.measure_drift(image, pixel, start, window_nm=self.window_nm)
         # Drift bends the first peaks, so the kind of lattice is judged on the mean ones.
         if (kind := self.lattice or classify(*drift.lattice.basis)) != start.kind:

@@ -8,6 +8,7 @@ import numpy as np
 from qpi_studio.data.cube import Cube
 from qpi_studio.data.errors import NoLatticeError
 from qpi_studio.data.lattice import Lattice, Pair
+from qpi_studio.io.channels import split_unit
 from qpi_studio.pipeline.declared import setting
 from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
@@ -48,7 +49,8 @@ class LatticeStep(GeometricStep):
                 return topograph
         return _mean_layer(source)
 
-    def find(self, picture: Cube) -> Lattice:
+    def find(self, picture: Cube, source: Stage | None = None) -> Lattice:
+        """The lattice of the picture. With its `source`, the backward scan can show up a vibration."""
         image = picture.values[0]
         if self.peaks:
             peaks = science.refine_peaks(image, picture.pixel, np.array(self.peaks)) if self.refine else self.peaks
@@ -57,7 +59,11 @@ class LatticeStep(GeometricStep):
             return picture.lattice
         expected = self.lattice_nm if picture.length_unit == "nm" else None
         try:
-            return science.find_lattice(image, picture.pixel, kind=self.lattice, constant=expected)
+            found = science.find_lattice(image, picture.pixel, kind=self.lattice, constant=expected)
+            backward = _backward_scan(picture, source) if source else None
+            if backward and science.is_vibration(found, backward.values[0], backward.pixel):
+                raise NoLatticeError("The only peaks are vibrations: the backward scan shows them mirrored.")
+            return found
         except NoLatticeError as error:
             raise NoLatticeError(
                 f"{error} The search used {picture.name or 'the map'}. Mark two Bragg peaks yourself, "
@@ -70,6 +76,12 @@ class LatticeStep(GeometricStep):
             return block.replace(lattice=lattice)
         scale = self.lattice_nm / lattice.constant_nm
         return block.replace(x=block.x * scale, y=block.y * scale, lattice=lattice.scaled(scale), length_unit="nm")
+
+
+def _backward_scan(picture: Cube, source: Stage) -> Cube | None:
+    """The picture as the tip saw it on its way back, if the file is a scan in both directions."""
+    twins = [name for name in source.measurement.channels if split_unit(name)[0] == f"{picture.name} [bwd]"]
+    return _mean_layer(source.channel(twins[0])) if twins and source.energy.size == 1 else None
 
 
 def _mean_layer(stage: Stage) -> Cube:
@@ -115,7 +127,7 @@ class FindLattice(LatticeStep):
 
     def estimate(self, source: Stage) -> LatticeReport:
         picture = self.picture(source)
-        return LatticeReport(self.find(picture), picture.length_unit, self.lattice_nm)
+        return LatticeReport(self.find(picture, source), picture.length_unit, self.lattice_nm)
 
     def apply(self, block: Cube, context: Context) -> Cube:
         return self.calibrated(block, context.report.found)
