@@ -101,6 +101,33 @@ def _spread(sample: np.ndarray) -> float:
     return float(finite.std(dtype=float)) if finite.size else 0.0
 
 
+def _significance(sample: np.ndarray, slope: np.ndarray) -> float:
+    """In standard errors, how surely a (sweep, spectrum) table follows the slope or changes along the sweep."""
+    whole = np.isfinite(sample + slope).all(axis=0)
+    if whole.sum() < 8:
+        return 0.0
+    sample, slope = sample[:, whole].astype(float), slope[:, whole].astype(float)
+    # Sums along the sweep bring out the contrast between pixels, which the slope's noise hides in single layers.
+    pairs = (sample, slope), (sample.sum(axis=0), slope.sum(axis=0))
+    follows = max(abs(_correlation(a, b)) * np.sqrt(a.size) for a, b in pairs)
+    scatter = sample.mean(axis=1).std(ddof=1) * np.sqrt(whole.sum() / (sample.var(axis=1, ddof=1).mean() or np.inf))
+    return float(max(follows, (scatter - 1) * np.sqrt(2 * (len(sample) - 1))))
+
+
+def _with_faint_signal(samples: Mapping[str, np.ndarray], slope: np.ndarray) -> str | None:
+    """The output with significant contrast or, if the slope has none either, the first whose level is not zero."""
+    significance = {name: _significance(sample, slope) for name, sample in samples.items()}
+    if max(significance.values(), default=0) > 4:
+        return max(samples, key=significance.__getitem__)
+    # The slopes of neighbouring layers share noise; those three apart do not.
+    if _correlation(slope[3:], slope[:-3]) > 0.5:
+        return None
+    levels = {name: abs(one[np.isfinite(one)].mean(dtype=float)) for name, one in samples.items() if _spread(one)}
+    # Capacitive crosstalk can be several times dI/dV, so the highest level proves nothing.
+    least = 0.1 * max(levels.values(), default=0)
+    return next((name for name, level in levels.items() if level > max(least, 2 * _spread(samples[name]))), None)
+
+
 def _guess_conductance(
     samples: Mapping[str, np.ndarray], slope: np.ndarray | None, stand_ins: Mapping[str, np.ndarray]
 ) -> str:
@@ -116,6 +143,10 @@ def _guess_conductance(
         return stand_in
     follows_slope = max(agreement[name] for name in candidates) > 0.3
     evidence = {name: agreement[name] if follows_slope else _structure(samples[name]) for name in candidates}
+    if slope is not None and max(evidence.values()) < 0.3:  # flat spectra, or very few layers
+        first_harmonics = [name for name in candidates if not _HIGHER_HARMONIC.search(_words(name))]
+        if faint := _with_faint_signal({name: samples[name] for name in first_harmonics}, slope):
+            return faint
     if max(evidence.values()) < 0.1 and stand_in in stand_ins and _structure(stand_ins[stand_in]) > 0.5:
         return stand_in  # the lock-in was off
     signal = {name: evidence[name] * _spread(samples[name]) for name in candidates}
