@@ -1,3 +1,5 @@
+import re
+
 import numpy as np
 import pytest
 from hypothesis import given
@@ -72,6 +74,19 @@ def test_strain_is_the_gradient_of_the_displacement_without_the_drift(steps):
     assert (result.unit, result.shading, result.shape[0]) == ("%", "signed", 1)
 
 
+@pytest.mark.parametrize(("times", "share"), [(1, 0.5), (2, 0.93)])
+def test_strain_has_the_resolution_that_its_report_states(times, share):
+    def analysed(shift):
+        atoms = np.cos(15.7 * (X - shift)) + np.cos(15.7 * Y)
+        steps = [qs.CorrectDrift(window_nm=(0.6, 0.9)), qs.Strain(component="xx", drift_order=1)]
+        return qs.Recipe(steps).analyse(image(atoms))
+
+    period = float(re.search(r"period of (\S+) nm", analysed(0).reports[-1][1].summary())[1])
+    k = 2 * np.pi / (times * period)
+    seen, truth = analysed(0.01 * np.sin(k * X) / k).result.values[0][INSIDE], np.cos(k * X)[INSIDE]
+    assert np.polyfit(truth.ravel(), seen.ravel(), 1)[0] == pytest.approx(share, abs=0.06)
+
+
 def field_on_and_off(bend=0.0):
     """The second grid has other pixels, angle and energies, and has drifted. Only the first has a vortex."""
 
@@ -128,6 +143,24 @@ def test_a_step_edge_and_row_offsets_do_not_pull_the_match(step, rows):
 def test_another_area_or_a_bare_lattice_is_not_matched(pair):
     with pytest.raises(qs.QpiStudioError, match="too few landmarks"):
         run(image(pair[0]), qs.Compare(other="b"), b=image(pair[1]))
+
+
+def adatoms(places, seed):
+    return image(sum(2 * np.exp(-((X - x) ** 2 + (Y - y) ** 2) / 0.3) for x, y in places) + 0.2 * noise(seed))
+
+
+def test_two_landmarks_do_not_stretch_the_map_and_the_report_counts_them():
+    first, second = adatoms([(4, 5), (8, 5.5)], 0), adatoms([(5, 4), (9, 4.5)], 1)
+    report = qs.Recipe([qs.Compare(other="b")]).analyse(first, inputs={"b": second}).reports[0][1]
+    assert np.sqrt(np.nanmean((report.warp(np.array([X, Y])) - [X + 1, Y - 1]) ** 2)) < 0.05  # half a pixel
+    assert "rests on only 2" in report.summary()
+
+
+def test_one_adatom_is_matched_only_with_the_ground_around_it():
+    step, first = qs.Compare(other="b"), adatoms([(3, 3)], 0)
+    assert np.nanstd(run(first, step, b=adatoms([(4, 3.5)], 1)).values) < 0.3
+    with pytest.raises(qs.QpiStudioError, match="one, which could be any"):
+        run(first, step, b=adatoms([(8, 7)], 1))
 
 
 def test_the_scanner_can_align_what_has_no_landmarks():

@@ -14,7 +14,7 @@ from qpi_studio.pipeline.report import Report
 from qpi_studio.pipeline.stage import Stage
 from qpi_studio.pipeline.step import Context, LayerStep
 from qpi_studio.pipeline.steps.lattice import FindLattice
-from qpi_studio.science.maps.registration import RegistrationError, register
+from qpi_studio.science.maps.registration import ENOUGH_LANDMARKS, RegistrationError, register
 from qpi_studio.science.normalize import layers_at, ratio
 from qpi_studio.science.sampling import Warp
 
@@ -97,10 +97,10 @@ class Compare(LayerStep):
                 match = register(fixed.values[0], moving.values[0], matrix, order=ORDERS[self.alignment], tick=tick)
             except RegistrationError as error:
                 raise RegistrationError(f"{error} Align on another channel, or by the scanner.") from None
-            places, text = (
-                match.places,
-                f"Aligned on {fixed.name or 'the map'}; landmarks correlate at {match.likeness:.2f}.",
-            )
+            places = match.places
+            text = f"Aligned on {fixed.name or 'the map'}; landmarks correlate at {match.likeness:.2f}."
+            if match.landmarks < ENOUGH_LANDMARKS:
+                text += f" The match rests on only {match.landmarks}, so far from them it can be a few pixels off."
         warp = Warp.reading(places[1], places[0], moving.shape[1:])
         if not warp.inside.any():
             raise QpiStudioError("By the scanner's positions, the two grids do not overlap.")

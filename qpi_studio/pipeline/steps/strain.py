@@ -16,6 +16,8 @@ from qpi_studio.pipeline.step import Context, GeometricStep, LayerStep
 from qpi_studio.pipeline.steps.drift import CorrectDrift, DriftReport
 from qpi_studio.science.maps.strain import strain_maps
 
+HALF_PERIOD = 3.43  # in windows w: the drift's local parabola passes (1 + k²w²/2) exp(-k²w²/2) of a wave
+
 
 @dataclass(frozen=True, eq=False)
 class StrainReport(Report):
@@ -85,9 +87,12 @@ class Strain(LayerStep):
                     cube = stage.step.apply(cube, Context(stage.source, np.zeros(1, int), stage.report))
             maps[component] = cube.replace(shading="signed")
         shown = maps[self.component]
+        (half_x, half_y), unit = HALF_PERIOD * np.array(drift.window_nm), picture.length_unit
         text = (
-            f"{shown.name}: {np.nanstd(shown.values):.3g} {shown.unit} rms, with x at {angle:.1f}°. It is resolved to "
-            f"about {max(drift.window_nm):.3g} {picture.length_unit}, the window of the drift correction."
+            f"{shown.name}: {np.nanstd(shown.values):.3g} {shown.unit} rms, with x at {angle:.1f}°.\n"
+            f"Resolution: a ripple with a period of {half_x:.3g} {unit} along the rows, or {half_y:.3g} {unit} across "
+            "them, shows half of its height, and one twice as long over 90 %. For finer features, put Correct drift "
+            "first and narrow its window."
         )
         return StrainReport(maps, angle, text)
 

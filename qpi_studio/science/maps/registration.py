@@ -19,6 +19,8 @@ from qpi_studio.science.maps.modulation import local_mean
 LEAST_OVERLAP = 0.25  # of the smaller image
 SIGNIFICANT = 6.0  # standard errors of the landmarks' correlation; the best of all shifts reaches about 4 by chance
 LEAST_MATCH = 0.3
+USUAL_STRETCH = 0.015  # by drift, between two maps
+ENOUGH_LANDMARKS = 4  # three fix a stretch, and the fourth checks it
 MOST_SAMPLES = 200**2
 
 
@@ -30,6 +32,7 @@ class RegistrationError(QpiStudioError):
 class Match:
     places: np.ndarray  # (2, y, x): the column and row in the moving image of each pixel of the fixed one
     likeness: float  # the correlation of the landmarks
+    landmarks: int  # how many the match rests on, counted up to ENOUGH_LANDMARKS
 
 
 def register(
@@ -53,15 +56,35 @@ def register(
     (fixed_all, fixed_marks), (moving_all, moving_marks) = _details(fixed, slow), _details(moving, slow * scale)
     places = _best_shift(local_mean(fixed_marks, 1.5), local_mean(moving_marks, 1.5 * scale), matrix)
     stages = [(fixed_marks, moving_marks, 3.0, min(order, 1)), (fixed_marks, moving_marks, 1.2, order)]
+    start = places
     for one, other, blur, degree in (*stages, (fixed_all, moving_all, 0.7, order)):
-        places = _refined(local_mean(one, blur), local_mean(other, blur * scale), places, degree, tick)
+        places = _refined(local_mean(one, blur), local_mean(other, blur * scale), places, start, degree, blur, tick)
     aligned = _read(local_mean(moving_marks, 1.2 * scale), places)
-    likeness, error = coefficient(Standardised(local_mean(fixed_marks, 1.2)), Standardised(aligned))
+    marks = local_mean(fixed_marks, 1.2)
+    likeness, error = coefficient(Standardised(marks), Standardised(aligned))
     if not (likeness > LEAST_MATCH and _fisher_z(likeness, error) > SIGNIFICANT):
         raise RegistrationError(
             f"The two pictures share too few landmarks to be matched: at best they correlate at {likeness:.2f}."
         )
-    return Match(places, likeness)
+    landmarks = _count_landmarks(marks, aligned, radius_px=1.5 * slow)
+    smaller = min(np.isfinite(marks).sum(), np.isfinite(moving_marks).sum() / scale**2)
+    # Any adatom looks like any other, so one counts only if most of the ground around it agrees.
+    if landmarks == 1 and (likeness < 0.5 or np.isfinite(marks + aligned).sum() < smaller / 2):
+        raise RegistrationError("The two pictures share too few landmarks to be matched: one, which could be any.")
+    return Match(places, likeness, landmarks)
+
+
+def _count_landmarks(one: np.ndarray, other: np.ndarray, *, radius_px: float) -> int:
+    """How many of the best-matching patches must go before the rest no longer match, up to ENOUGH_LANDMARKS."""
+    one, (y, x) = one.copy(), np.indices(one.shape)
+    shared = scipy.ndimage.gaussian_filter(np.nan_to_num(one * other), 2)
+    for count in range(1, ENOUGH_LANDMARKS):
+        row, column = np.unravel_index(shared.argmax(), shared.shape)
+        patch = np.hypot(y - row, x - column) < radius_px
+        one[patch], shared[patch] = np.nan, -np.inf
+        if not _fisher_z(*coefficient(Standardised(one), Standardised(other))) > SIGNIFICANT:
+            return count
+    return ENOUGH_LANDMARKS
 
 
 def _fisher_z(likeness: float, error: float) -> float:
@@ -120,24 +143,40 @@ def _best_shift(fixed: np.ndarray, moving: np.ndarray, matrix: np.ndarray) -> np
     reach = np.maximum(fixed.shape, turned.shape)
     likeness, overlap = cross_correlation(Standardised(fixed), Standardised(turned), (reach[0], reach[1]))
     enough = overlap >= LEAST_OVERLAP * min(np.isfinite(fixed).sum(), np.isfinite(turned).sum())
-    best = np.unravel_index(np.nan_to_num(likeness * np.sqrt(np.abs(overlap)) * enough).argmax(), overlap.shape)
+    score = np.nan_to_num(likeness * np.sqrt(np.abs(overlap)) * enough)
+    best = np.unravel_index(score.argmax(), overlap.shape)
     return places(fixed.shape, low + (best - reach)[::-1])
 
 
-def _refined(fixed: np.ndarray, moving: np.ndarray, places: np.ndarray, order: int, tick: Tick) -> np.ndarray:
-    """Gauss-Newton steps on a polynomial correction to the places."""
+def _refined(
+    fixed: np.ndarray, moving: np.ndarray, places: np.ndarray, start: np.ndarray, order: int, blur: float, tick: Tick
+) -> np.ndarray:
+    """Gauss-Newton steps on a polynomial correction to the places.
+
+    A stretch or bend away from `start` has a price, so one that the landmarks do not fix stays small.
+    """
     y, x = np.meshgrid(*(np.linspace(-1, 1, size) for size in fixed.shape), indexing="ij")
     terms = np.array([x**i * y**j for i in range(order + 1) for j in range(order + 1 - i)])
     slopes = np.gradient(moving)[::-1]
     used = np.random.default_rng(0).permutation(fixed.size)[:MOST_SAMPLES]
     target, basis = fixed.ravel()[used], terms.reshape(len(terms), -1)[:, used]
+    to_terms = np.linalg.solve(basis @ basis.T, basis)
+    # So many samples of the blurred images share their noise.
+    shared = max(4 * np.pi * blur**2 * used.size / fixed.size, 1)
+    price = np.tile(np.arange(len(terms)) > 0, 2) * shared / (USUAL_STRETCH * max(moving.shape) / 2) ** 2
     for _ in range(25):
         tick()
         seen, *gradient = (_read(image, places.reshape(2, -1)[:, used]) for image in (moving, *slopes))
         design = np.concatenate([gradient[0] * basis, gradient[1] * basis, [seen, np.ones_like(seen)]])
         if (known := np.isfinite(design).all(axis=0) & np.isfinite(target)).sum() < 10 * len(design):
             break
-        solution = np.linalg.lstsq(design[:, known] @ design[:, known].T, design[:, known] @ target[known])[0]
+        design, wanted = design[:, known], target[known]
+        normal, pull = design @ design.T, design @ wanted
+        gain, level = np.linalg.lstsq(normal[-2:, -2:], pull[-2:])[0]
+        weight = price * np.var(wanted - gain * design[-2] - level) / max(gain**2, 1e-12)
+        normal[:-2, :-2] += np.diag(weight)
+        pull[:-2] -= weight * gain * ((places - start).reshape(2, -1)[:, used] @ to_terms.T).ravel()
+        solution = np.linalg.lstsq(normal, pull)[0]
         step = np.tensordot(solution[:-2].reshape(2, -1) / (solution[-2] or 1.0), terms, 1)
         places = places + step / max(np.abs(step).max() / 3, 1)
         if np.abs(step).max() < 0.01:
