@@ -3,7 +3,7 @@ import pytest
 
 import qpi_studio as qs
 from qpi_studio.pipeline.steps.rows import RepairRows
-from qpi_studio.science.cleanup.rows import find_faults
+from qpi_studio.science.cleanup.rows import find_faults, match_stretches
 from tests.cleanup.cases import CURRENT, X, Z, after, channels_of, measured, run, simulated, step_edge
 from tests.made import lattice_image
 
@@ -118,3 +118,11 @@ def test_given_rows_are_interpolated_and_unmeasured_pixels_stay_so():
         run(qs.Cube.from_array(spoilt), RepairRows(tip_changes=(6,)))
     with pytest.raises(qs.QpiStudioError, match="Every row"):
         run(qs.Cube.from_array(spoilt), RepairRows(bad_rows=range(6)))
+
+
+def test_a_noisy_layer_in_the_gap_is_matched_on_many_rows():
+    layers = 0.2 * np.where(ROWS > 40, 1.3, 1) + 0.15 * np.random.default_rng(0).standard_normal((20, *SHAPE))
+    for layer in layers:
+        match_stretches(layer, [40], [], kept=0, may_scale=True)
+    errors = layers[:, 41:].mean(axis=(1, 2)) / 0.2 - 1
+    assert np.sqrt(np.mean(errors**2)) < 0.05  # two rows alone leave 0.14

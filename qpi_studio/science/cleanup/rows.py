@@ -189,6 +189,24 @@ def stretches(image: np.ndarray, tip_changes: Sequence[int]) -> tuple[list[slice
     return runs, int(np.argmax([np.isfinite(image[run]).sum() for run in runs]))
 
 
+def _averaged_rise(below: np.ndarray, above: np.ndarray, rise: float, error: float) -> float:
+    """A jump from ever more rows on either side, nearest first, for as long as the results agree within their noise.
+
+    `rise` and `error` are those of the nearest rows alone.
+    """
+    low, high = rise - 2.5 * error, rise + 2.5 * error
+    for count in (2, 4, 8, 16, REACH):
+        if not (len(below) and len(above)) or count >= 2 * max(len(below), len(above)):
+            break
+        wider = float(robust.quantile(robust.mean(above[:count], 0) - robust.mean(below[:count], 0)))
+        margin = 2 * error * np.sqrt(0.5 / len(below[:count]) + 0.5 / len(above[:count]))
+        low, high = max(low, wider - margin), min(high, wider + margin)
+        if np.isnan(wider) or low > high:
+            break
+        rise = wider
+    return rise
+
+
 def match_stretches(
     image: np.ndarray, tip_changes: Sequence[int], bad_rows: Sequence[int], *, kept: int, may_scale: bool
 ) -> None:
@@ -206,9 +224,13 @@ def match_stretches(
         below, above = sound[sound < row][-1], sound[sound > row][0]
         window = image[start:stop].copy()
         fill_rows(window, (skipped[(skipped >= start) & (skipped < stop)] - start).tolist())
-        rise = float(jumps(window)[below - start + 1 : above - start + 1].sum())
-        if np.isnan(rise):
+        jump = jumps(window)
+        if np.isnan(rise := float(jump[below - start + 1 : above - start + 1].sum())):
             continue
+        if may_scale:  # unlike a height, a current does not wander from row to row
+            same_tip = np.searchsorted(tip_changes, sound)
+            sides = image[sound[same_tip == number][::-1]], image[sound[same_tip == number + 1]]
+            rise = _averaged_rise(*sides, rise, robust.centre_and_spread(jump)[1])
         is_later = number >= kept
         near = sound[sound < row][-6:] if is_later else sound[sound > row][:6]
         level, spread = robust.centre_and_spread(image[near])
