@@ -23,7 +23,7 @@ from qpi_studio.science.fitting.lattice_pattern import fit_lattice_pattern
 from qpi_studio.science.fitting.result import Crossings, FittedBand
 from qpi_studio.science.fitting.rings import fit_rings
 
-DENOISED_LINE_ERROR_PX = 0.15  # about how far denoising moved the lines of simulated rings and cuprates
+DENOISED_LINE_ERROR_PX = 0.2  # about how far denoising moved the lines of simulated rings and cuprates
 
 
 class BandSettings(Fit):

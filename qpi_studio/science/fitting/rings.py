@@ -22,9 +22,9 @@ from qpi_studio.science.fitting.uncertainty import Uncertainty
 EVIDENCE, EVIDENCE_IN_ONE_LAYER = 100, 25
 REACHES_PX = (1.5, 3.5)  # a ring's wedge has room for no larger patches
 MOST_LAYERS = 48  # more are averaged in groups
-# About how far the model's line shape misplaced the smallest ring of other simulators,
-# and how far the nonlinear part of the set-point effect misplaced all.
-SMALL_RING_ERROR_PX, FEEDBACK_ERROR_PX = 0.05, 0.06
+# About how far the model misplaced the smallest ring, and all rings, of simulations. It is worse where the feedback
+# or a normalisation has divided one map by another, since that is far from linear near a strong defect.
+LINE_ERRORS_PX, RATIO_ERRORS_PX = (0.05, 0.0), (0.12, 0.06)
 CLOSE = 0.02  # a minimum whose misfit is higher by this share is e times less likely
 MOST_HOPS = 3  # to a better minimum nearby
 
@@ -69,10 +69,12 @@ def fit_rings(
     shift, error = errors.local_changes("shift", np.linspace(-2, 2, 21) * width_px, layers, progress)
     radius = radii + shift * data.pixel
     found = np.isfinite(radius)
+    if found.sum() <= len(problem.free) < seen.sum() <= 2 * len(problem.free):  # any two rings lie on some band
+        raise QpiStudioError(NOTHING)
     stretch = np.linalg.lstsq(problem.motion, problem.ring[seen] / data.pixel)[0]
-    moved_px = np.hypot(moved_px, FEEDBACK_ERROR_PX * ("setpoint" in fits[0].parameters))
-    small_rings = problem.moves @ [0.5, -0.5]
-    doubts = np.c_[SMALL_RING_ERROR_PX * small_rings, moved_px * problem.moves, _doubt_between(fits, problem.free)]
+    smallest_px, all_px = RATIO_ERRORS_PX if quantity != "g" or "setpoint" in fits[0].parameters else LINE_ERRORS_PX
+    allowances = np.c_[smallest_px * problem.moves @ [0.5, -0.5], np.hypot(all_px, moved_px) * problem.moves]
+    doubts = np.c_[allowances, _doubt_between(fits, problem.free)]
     fitted = replace(errors.fitted, scale_slope=stretch).widened(doubts)
     return fitted, Crossings(radius[found] / 2 + 0j, error[found] * data.pixel / 2 + 0j, data.energy[found])
 
