@@ -49,6 +49,7 @@ def timed(name, work):
 
 with contextlib.redirect_stdout(io.StringIO()):
     grid = timed("Read .3ds", lambda: stmpy.load(sys.argv[1], biasOffset=False))
+    timed("Read .sxm", lambda: stmpy.load(sys.argv[1].replace("grid.3ds", "scan.sxm")))
     g, n = grid.LIY, grid.LIY.shape[-1]
     timed("Level", lambda: tools.plane_subtract(g, 1))
     timed("Level by rows", lambda: tools.lineSubtract(g, 1))

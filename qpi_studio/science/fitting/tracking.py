@@ -52,7 +52,7 @@ class Ridges:
         """The `count` clearest ridges, in order of position. Fewer if there are not so many."""
         scores = scipy.ndimage.uniform_filter1d(self.score, 1 + self.score.shape[1] // 40, axis=1)
         left = np.where(_maxima(self.height), scores, 0).max(axis=0) * self.usable
-        left *= ~scipy.ndimage.binary_dilation(self.hidden, iterations=round(SKIRT_PX * self.pixel))
+        left[:, scipy.ndimage.binary_dilation(self.hidden, iterations=round(SKIRT_PX * self.pixel))] /= 10
         samples = np.arange(left.shape[1])
         tracks: list[Track] = []
         while len(tracks) < count + 2 and left.max() > 0:
