@@ -23,7 +23,7 @@ from qpi_studio.science.fitting.lattice_pattern import fit_lattice_pattern
 from qpi_studio.science.fitting.result import Crossings, FittedBand
 from qpi_studio.science.fitting.rings import fit_rings
 
-DENOISED_LINE_ERROR_PX = 0.2  # about how far denoising moved the lines of simulated rings and cuprates
+DENOISED_RING_PX, DENOISED_LATTICE_PX = 0.12, 0.2  # about how far denoising moved the lines of simulations
 
 
 class BandSettings(Fit):
@@ -114,8 +114,9 @@ class PatternSettings(BandSettings):
         """Fit the band's own pattern to the cube."""
         cube, band = given if self.use_denoised else before_denoising(given), self.template()
         crystal.check_cube(cube)
+        moved_px = (DENOISED_LATTICE_PX if isinstance(band, TightBinding) else DENOISED_RING_PX) * is_denoised(cube)
         options: dict[str, Any] = {
-            "moved_px": DENOISED_LINE_ERROR_PX if is_denoised(cube) else 0.0,
+            "moved_px": moved_px,
             "setpoint_v": self.setpoint_v,
             "progress": _steady(progress, self.name),
         }
@@ -138,7 +139,7 @@ class PatternSettings(BandSettings):
                 raise QpiStudioError(f"{error} Its axes were taken along x and y: try finding the lattice.") from None
         span = f"Fitted to the pattern from {1e3 * data.energy[0]:.4g} to {1e3 * data.energy[-1]:.4g} meV"
         if is_denoised(cube):
-            span += f", on denoised values: the errors allow for lines moved by {DENOISED_LINE_ERROR_PX} pixels"
+            span += f", on denoised values: the errors allow for lines moved by {moved_px} pixels"
         elif is_denoised(given):
             span += ", as measured before denoising"
         return self.report(cube, fitted, points, f"{span}.")
