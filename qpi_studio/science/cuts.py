@@ -26,7 +26,7 @@ class Curve:
 
 def _count(length: float, step: float, across: float = 1) -> int:
     count = np.ceil(abs(length) / step - 1e-6) + 1
-    if count * across > MAX_SAMPLES:
+    if count * max(across, 1) > MAX_SAMPLES:
         raise QpiStudioError("The cut is far larger than the map. Check its units.")
     return int(count)
 

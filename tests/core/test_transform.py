@@ -190,3 +190,9 @@ def test_a_cut_in_lattice_units_turns_with_the_lattice():
     assert cut.section(cube).values[0, -1] == pytest.approx(22) and cut.section(cube).position_unit == "2π/a"
     assert cut.in_coordinates("axes", cube).end == pytest.approx((6, 8))
     assert np.abs(lattice.brillouin_zone @ lattice.basis.T) == pytest.approx(np.full((4, 2), 50))
+
+
+def test_a_huge_sector_of_no_angle_is_refused():
+    cube = qs.Recipe([qs.Fourier()]).run(qs.Cube.from_array(np.eye(16), pixel_nm=0.2))
+    with pytest.raises(qs.QpiStudioError, match="far larger than the map"):
+        qs.RadialCut(radius=1e12, stop_deg=0).section(cube)
