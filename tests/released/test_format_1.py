@@ -4,6 +4,7 @@
 other choices. `expected.npz` holds the numbers that the release had in memory when it wrote the rest.
 """
 
+import hashlib
 import json
 import shutil
 import tomllib
@@ -16,11 +17,19 @@ import pytest
 import qpi_studio as qs
 from qpi_studio.pipeline.recipe import LISTS
 
+GRID_SHA256 = "5fd67e50a2e3a4f18e2d2be71f52f3b57c0c6dec2aed391319003eeda11e4a25"  # as the release wrote it
+
 
 @pytest.fixture
 def folder(tmp_path):
-    """A copy, since opening a workspace can unpack files beside it."""
-    return shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / "copy")
+    """A copy, since opening a workspace can unpack files beside it. The simulated grid is unpacked from one."""
+    source, copy = (
+        shutil.copytree(Path(__file__).with_name("format-1"), tmp_path / name) for name in ("source", "copy")
+    )
+    raw = qs.open_workspace(source / "embedded.qpis")[0].entries[0].paths[0].read_bytes()
+    assert hashlib.sha256(raw).hexdigest() == GRID_SHA256
+    (copy / "map.3ds").write_bytes(raw)
+    return copy
 
 
 @pytest.fixture
